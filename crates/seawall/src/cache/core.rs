@@ -1,0 +1,171 @@
+//! A cache's parts, and what it does when its keyspace reports a change.
+
+use super::fly::Flight;
+use crate::{
+    CacheStats, Codec, Key, Lookup, Origin, Seawall, Settings, Source,
+    clock::Clock,
+    filter::{Flood, KeyFilter},
+    flight::Flights,
+    loader::Load,
+    local::{Entry, Loaded, Local, Pinned},
+    origin::Queue,
+    stats::Counters,
+    store::{Keyspace, Member, Notice, link::Link, record::Stamp},
+};
+use std::{borrow::Borrow, hash::Hash, sync::Arc, time::Duration};
+use tokio::sync::Notify;
+
+type Hook<A, R> = Option<Box<dyn Fn(&A) -> R + Send + Sync>>;
+
+/// The user's code, other than the loader.
+pub(super) struct Hooks<K, V> {
+    pub codec: Box<dyn Codec<V>>,
+    pub fallback: Hook<K, V>,
+    pub ttl_from: Hook<V, Duration>,
+    pub weigher: Hook<V, usize>,
+}
+
+pub(super) struct Core<K, V> {
+    pub local: Local<K, V>,
+    pub clock: Clock,
+    pub counters: Counters,
+    pub settings: Settings,
+    pub fingerprint: u64,
+    pub hooks: Hooks<K, V>,
+    pub keyspace: Arc<Keyspace>,
+    pub flights: Flights<K, V>,
+    pub origin: Origin,
+    /// By lane.
+    pub queues: [Arc<Queue<Flight<K, V>>>; 2],
+    pub load: Load<K, V>,
+    pub filter: Option<KeyFilter<K>>,
+    pub flood: Flood,
+    pub pinned: Pinned<K>,
+    pub pinned_voided: Notify,
+    /// Keeps the connections open for as long as the cache is in use.
+    pub _wall: Seawall,
+}
+
+impl<K: Key, V: Send + Sync + 'static> Core<K, V> {
+    /// A fresh answer from L1, counted. Unless the entry is due for renewal, this allocates nothing
+    /// and writes no shared counter.
+    #[inline]
+    pub fn hit<Q>(self: &Arc<Self>, key: &Q) -> Option<Loaded<V>>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
+    {
+        let entry = self.local.get(key)?;
+        if self.clock.now_at_most() >= entry.renew_at && !self.renew(key, entry.trusted_until) {
+            return None;
+        }
+        self.counters.read(Source::Local);
+        Some(entry.loaded)
+    }
+
+    pub fn fresh_in_local(&self, key: &K) -> Option<Lookup<V>> {
+        let now = self.clock.now();
+        let entry = self
+            .local
+            .get(key)
+            .filter(|entry| now < entry.trusted_until)?;
+        Some(entry.loaded.into_lookup(Source::Local, now))
+    }
+
+    /// An L1 entry for `loaded`, whose request was `sent` then and which encodes to `bytes`.
+    pub fn entry(&self, loaded: Loaded<V>, sent: crate::clock::Time, bytes: usize) -> Entry<V> {
+        let weight = match (&loaded.value, &self.hooks.weigher) {
+            (Some(value), Some(weigher)) => weigher(value),
+            (Some(_), None) => bytes + size_of::<V>(),
+            (None, _) => bytes,
+        };
+        // With no Redis there is nobody else's invalidation to wait for.
+        let local_ttl = if self.link().is_some() {
+            self.settings.local_ttl
+        } else {
+            Duration::MAX
+        };
+        Entry::new(loaded, sent, local_ttl, weight)
+    }
+
+    pub fn link(&self) -> Option<&Link> {
+        self.keyspace.store.link.as_deref()
+    }
+
+    pub fn stamp(&self, epoch: u64) -> Stamp {
+        Stamp {
+            epoch,
+            schema: self.settings.schema,
+            fingerprint: self.fingerprint,
+        }
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.keyspace.store.is_closed()
+    }
+
+    fn void(&self, key: &K) {
+        self.local.void(key);
+        self.flights.poke(key);
+        if self.pinned.contains(key) {
+            self.pinned_voided.notify_one();
+        }
+    }
+}
+
+impl<K: Key, V: Send + Sync + 'static> Member for Core<K, V> {
+    fn notice(&self, notice: Notice<'_>) {
+        match notice {
+            Notice::Changed(key) => K::parse(key).iter().for_each(|key| self.void(key)),
+            Notice::Invalidated(key) => {
+                let Some(key) = K::parse(key) else { return };
+                // The write may have been an insert.
+                self.filter.iter().for_each(|filter| filter.add(&key));
+                self.void(&key);
+            }
+            Notice::Cleared => {
+                self.filter.iter().for_each(KeyFilter::missed_inserts);
+                self.local.void_all();
+                self.flights.poke_all();
+                self.pinned_voided.notify_one();
+            }
+            Notice::Untracked { records_lost } => {
+                self.local.expire_all(records_lost);
+                self.filter.iter().for_each(KeyFilter::wake_follower);
+                self.pinned_voided.notify_one();
+            }
+            Notice::Announced => self.filter.iter().for_each(KeyFilter::wake_follower),
+            Notice::Switched => self
+                .local
+                .set_enabled(|| self.keyspace.mode().reads_cache() && !self.is_closed()),
+        }
+    }
+
+    fn stats(&self) -> CacheStats {
+        let (counters, now) = (&self.counters, self.clock.now());
+        CacheStats {
+            name: self.keyspace.name.clone(),
+            mode: self.keyspace.mode(),
+            reads: counters.reads(),
+            errors: counters.errors(),
+            origin_queries: counters.origin_queries.get(),
+            origin_keys: counters.origin_keys.get(),
+            absent_keys: counters.absent_keys.get(),
+            failed_keys: counters.failed_keys.get(),
+            load_timeouts: counters.load_timeouts.get(),
+            unstorable_values: counters.unstorable_values.get(),
+            foreign_values: counters.foreign_values.get(),
+            invalidations: counters.invalidations.get(),
+            pending_invalidations: self.keyspace.pending_invalidations() as u64,
+            flooded: self.flood.is_on(now),
+            local_entries: self.local.entries(),
+            local_bytes: self.local.bytes(),
+            local_evictions: self.local.evictions(),
+            filter: self.filter.as_ref().and_then(|filter| filter.stats(now)),
+        }
+    }
+
+    fn origin(&self) -> &Origin {
+        &self.origin
+    }
+}

@@ -1,0 +1,342 @@
+//! A batch that has its permit: claim the keys, query the origin, fill the records, and land.
+
+use super::{
+    core::Core,
+    fly::{Departures, Flight, Plan},
+    look::{Sight, Way},
+};
+use crate::{
+    Batch, Error, ErrorKind, Key, Result, Source,
+    clock::Time,
+    loader::Row,
+    local::{Loaded, Ticket},
+    origin::{Outcome, Permit},
+    settings::LONGEST,
+    store::{Claim, Claimed, Ending, link::View},
+};
+use std::{pin::pin, sync::Arc, time::Duration};
+
+const WARN_AT_BYTES: usize = 100_000;
+/// How long an absent key lives during a flood.
+const FLOOD_ABSENT_TTL: Duration = Duration::from_secs(1);
+/// A loader keeps its permit past `load_timeout`, since the origin may still be at work. After this
+/// many timeouts it is dropped, so that calls that will never return cannot close the origin for good.
+const ABANDON_AFTER: u32 = 10;
+
+/// One key on its way through the origin.
+struct Load<K, V> {
+    flight: Flight<K, V>,
+    redis_key: String,
+    /// From before the load, for a value that enters L1 directly.
+    ticket: Ticket,
+    /// With the epoch under which it was taken.
+    claim: Option<(Claim, u64)>,
+    /// The end of the first hold that was on the key when the load began.
+    held_until: Option<Time>,
+}
+
+/// A row, ready to be stored.
+struct Ready<V> {
+    loaded: Loaded<V>,
+    ttl: Duration,
+    /// `None` if it cannot be stored.
+    payload: Option<Vec<u8>>,
+}
+
+impl<K: Key, V: Send + Sync + 'static> Core<K, V> {
+    pub async fn load_batch(&self, flights: Vec<Flight<K, V>>, permit: Permit) {
+        if let Err(error) = self.may_load() {
+            return flights
+                .into_iter()
+                .for_each(|flight| flight.land(Err(error.clone())));
+        }
+        let mut loads = self.claim(flights).await;
+        if loads.is_empty() {
+            return;
+        }
+        let began = self.clock.now();
+        for load in &mut loads {
+            let ends = [
+                load.held_until,
+                self.keyspace.held_until(&load.redis_key, began),
+            ];
+            load.held_until = ends.into_iter().flatten().min();
+        }
+        let held = loads
+            .iter()
+            .any(|load| load.held_until.is_some() || matches!(load.flight.plan, Plan::Aside));
+        let batch = Batch {
+            keys: loads.iter().map(|load| load.flight.key.clone()).collect(),
+            held,
+        };
+        let retry = loads.iter().all(|load| load.flight.failures > 0);
+
+        let timeout = self.settings.load_timeout;
+        let mut query = pin!(self.query(batch, permit, retry, began + timeout));
+        if let Some(rows) = self.clock.before(began + timeout, &mut query).await {
+            return self.fill(loads, rows, began).await;
+        }
+        self.counters.load_timeouts.add(1);
+        self.origin.report(Outcome::Failed, began, self.clock.now());
+        let error = Error::new(
+            ErrorKind::Timeout,
+            format!("the origin did not answer within {timeout:?}"),
+        );
+        let rows = vec![Err(error); loads.len()];
+        tokio::join!(
+            self.fill(loads, rows, began),
+            self.clock.before(began + timeout * ABANDON_AFTER, query)
+        );
+    }
+
+    /// Returns the keys that are this process's to load. The others go on from what the claim found.
+    async fn claim(&self, flights: Vec<Flight<K, V>>) -> Vec<Load<K, V>> {
+        let (mut loads, mut claims, mut epoch) =
+            (Vec::with_capacity(flights.len()), Vec::new(), None);
+        for flight in flights {
+            let (ticket, redis_key) = (
+                self.local.ticket(&flight.key),
+                self.keyspace.redis_key(&flight.key),
+            );
+            let load = Load {
+                flight,
+                redis_key,
+                ticket,
+                claim: None,
+                held_until: None,
+            };
+            match (load.flight.plan, self.keyspace.epoch_for(&load.redis_key)) {
+                (Plan::Claim(replace), Some(its)) if *epoch.get_or_insert(its) == its => {
+                    claims.push((load, replace))
+                }
+                _ => loads.push(load),
+            }
+        }
+        let (Some(link), Some(epoch)) = (self.link(), epoch) else {
+            return loads;
+        };
+
+        let stamp = self.stamp(epoch);
+        let keys: Vec<_> = claims
+            .iter()
+            .map(|(load, replace)| (load.redis_key.clone(), *replace))
+            .collect();
+        let results = self.keyspace.claim(link, keys, stamp, &self.settings).await;
+        let mut departures = Departures::default();
+        for ((mut load, _), result) in claims.into_iter().zip(results) {
+            match result {
+                Claimed::Won(claim) => {
+                    (load.claim, load.held_until) = (Some((claim, epoch)), claim.held_until)
+                }
+                Claimed::Away => {}
+                Claimed::Lost(bytes, view) => {
+                    let key_bytes = self.keyspace.spelling(&load.redis_key).len();
+                    let sight = self.see(
+                        &load.flight.key,
+                        key_bytes,
+                        Some(&bytes),
+                        stamp,
+                        &view,
+                        load.ticket,
+                    );
+                    if let Sight {
+                        way: Way::Record { .. },
+                        ..
+                    } = sight
+                    {
+                        load.flight.advance(&sight, &mut departures);
+                        continue;
+                    }
+                }
+            }
+            loads.push(load);
+        }
+        departures.leave(self);
+        loads
+    }
+
+    /// Offers each row to Redis under its token, puts in L1 what may enter, and lands the flights.
+    async fn fill(&self, loads: Vec<Load<K, V>>, rows: Vec<Row<V>>, began: Time) {
+        self.note_rows(&loads, &rows);
+        let (mut offers, mut calls) = (Vec::new(), Vec::new());
+        for (load, row) in loads.into_iter().zip(rows) {
+            let loaded_at = load.claim.map_or(began, |(claim, _)| claim.loaded_at);
+            let ready = row.map(|value| self.prepare(&load, value, loaded_at));
+            // Redis knows nothing of a queued invalidation or a clear, and would accept the fill.
+            let ticket = self.local.ticket(&load.flight.key);
+            match load
+                .claim
+                .filter(|(_, epoch)| self.keyspace.epoch_for(&load.redis_key) == Some(*epoch))
+            {
+                Some((claim, _)) => {
+                    calls.push(claim.end(load.redis_key.clone(), self.ending(&ready)));
+                    offers.push((load, ready, ticket));
+                }
+                None => self.land_direct(load, ready, began),
+            }
+        }
+        let Some(link) = self.link().filter(|_| !calls.is_empty()) else {
+            return;
+        };
+        for ((load, ready, ticket), result) in offers
+            .into_iter()
+            .zip(self.keyspace.fill(link, &calls).await)
+        {
+            match result {
+                None => self.land_direct(load, ready, began),
+                Some(accepted) => self.land(
+                    load,
+                    ready,
+                    accepted.map(|View { sent, .. }| (ticket, sent)),
+                ),
+            }
+        }
+    }
+
+    fn land_direct(&self, load: Load<K, V>, ready: Result<Ready<V>>, began: Time) {
+        let entry = (!matches!(load.flight.plan, Plan::Aside)).then_some((load.ticket, began));
+        self.land(load, ready, entry);
+    }
+
+    /// With `entry`, the value enters L1 under that ticket, aged from that time. Either way its
+    /// readers get it: they all joined before the load began.
+    fn land(&self, load: Load<K, V>, ready: Result<Ready<V>>, entry: Option<(Ticket, Time)>) {
+        let Ready {
+            mut loaded,
+            payload,
+            ..
+        } = match ready {
+            Ok(ready) => ready,
+            Err(error) => return load.flight.fail(error),
+        };
+        match (entry, payload) {
+            (Some((ticket, sent)), Some(payload)) => {
+                let bytes = self.keyspace.spelling(&load.redis_key).len() + payload.len();
+                self.local.replace(
+                    load.flight.key.clone(),
+                    self.entry(loaded.clone(), sent, bytes),
+                    ticket,
+                );
+            }
+            (Some(_), None) => {
+                // An older value that did fit must not outlive this one.
+                self.local.void(&load.flight.key);
+                loaded.fresh_until = loaded.loaded_at;
+            }
+            (None, _) => loaded.fresh_until = loaded.loaded_at,
+        }
+        load.flight
+            .land(Ok(loaded.into_lookup(Source::Origin, self.clock.now())));
+    }
+
+    fn ending<'a>(&self, ready: &'a Result<Ready<V>>) -> Ending<'a> {
+        match ready {
+            Err(_) => Ending::Failed,
+            Ok(Ready { payload: None, .. }) => Ending::Unstorable,
+            Ok(Ready {
+                loaded: Loaded { value: None, .. },
+                ttl,
+                ..
+            }) => Ending::Absent { ttl: *ttl },
+            Ok(Ready {
+                payload: Some(payload),
+                ttl,
+                ..
+            }) => Ending::Value {
+                payload,
+                ttl: *ttl,
+                stale_for: self.settings.stale_for(),
+            },
+        }
+    }
+
+    /// Tells the counters, the filter and the flood gauge what the origin said.
+    fn note_rows(&self, loads: &[Load<K, V>], rows: &[Row<V>]) {
+        let (mut absent, mut newly_absent) = (0, 0);
+        for (Load { flight, .. }, row) in loads.iter().zip(rows) {
+            match row {
+                Ok(Some(_)) => self
+                    .filter
+                    .iter()
+                    .for_each(|filter| filter.add(&flight.key)),
+                Ok(None) => {
+                    self.filter
+                        .iter()
+                        .for_each(|filter| filter.found_absent(&flight.key));
+                    absent += 1;
+                    newly_absent += u32::from(!self.local.has(&flight.key));
+                }
+                Err(_) => self.counters.failed_keys.add(1),
+            }
+        }
+        self.counters.absent_keys.add(absent);
+        self.flood.note(newly_absent, self.clock.now());
+    }
+
+    /// Before jitter.
+    pub fn longest_ttl(&self, exists: bool) -> Duration {
+        match (exists, &self.hooks.ttl_from) {
+            (true, Some(_)) => LONGEST,
+            (true, None) => self.settings.ttl,
+            (false, _) => self.settings.absent_ttl.min(self.settings.ttl),
+        }
+    }
+
+    fn prepare(&self, load: &Load<K, V>, value: Option<Arc<V>>, loaded_at: Time) -> Ready<V> {
+        let ttl = self
+            .longest_ttl(value.is_some())
+            .min(match (&value, &self.hooks.ttl_from) {
+                (Some(value), Some(ttl_from)) => ttl_from(value),
+                (None, _) if self.flood.is_on(loaded_at) => FLOOD_ABSENT_TTL,
+                _ => LONGEST,
+            });
+        let ttl = ttl.mul_f64(1.0 - self.settings.jitter * fastrand::f64());
+        let fresh_until = load
+            .held_until
+            .map_or(loaded_at + ttl, |end| end.min(loaded_at + ttl));
+        let payload = value.as_deref().map_or(Some(Vec::new()), |value| {
+            self.encode(&load.redis_key, value)
+        });
+        Ready {
+            loaded: Loaded {
+                value,
+                loaded_at,
+                fresh_until,
+                held: load.held_until.is_some(),
+            },
+            ttl,
+            payload,
+        }
+    }
+
+    fn encode(&self, key: &str, value: &V) -> Option<Vec<u8>> {
+        // With no Redis, a value is encoded only to be weighed.
+        if self.link().is_none() && self.hooks.weigher.is_some() {
+            return Some(Vec::new());
+        }
+        let mut payload = Vec::with_capacity(256);
+        let (cache, most) = (&self.keyspace.name, self.settings.max_value_bytes);
+        let why = match self.hooks.codec.encode(value, &mut payload) {
+            Err(error) => format!("it cannot be encoded: {error}"),
+            Ok(()) if payload.len() > most => {
+                format!("its {} bytes are over `max_value_bytes`", payload.len())
+            }
+            Ok(()) => {
+                if payload.len() > WARN_AT_BYTES && self.counters.big_values.add_and_log().is_some()
+                {
+                    tracing::warn!(
+                        cache,
+                        ?key,
+                        bytes = payload.len(),
+                        "a big value slows every Redis client; split it"
+                    );
+                }
+                return Some(payload);
+            }
+        };
+        if let Some(times) = self.counters.unstorable_values.add_and_log() {
+            tracing::warn!(cache, ?key, why, times, "a value is served but not cached");
+        }
+        None
+    }
+}

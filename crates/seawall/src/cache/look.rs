@@ -1,0 +1,250 @@
+//! Looking a key up in Redis, and what that says to do next.
+
+use super::core::Core;
+use crate::{
+    Key, Lookup, Source,
+    clock::Time,
+    local::{Loaded, Ticket},
+    store::{
+        link::{PendingRead, View},
+        record::{self, Content, Lease, Stamp, Stored},
+    },
+};
+use std::{sync::Arc, time::Duration};
+
+/// What one look found.
+pub(super) struct Sight<V> {
+    /// The record's answer, fresh or not.
+    pub found: Option<Loaded<V>>,
+    pub way: Way,
+    /// Valid for as long as the key has not changed since the look.
+    pub ticket: Ticket,
+}
+
+/// How the key would be loaded.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Way {
+    /// Through its record.
+    Record {
+        seen: i64,
+        lease: Option<Lease>,
+        held: bool,
+        pushes: bool,
+    },
+    /// By this process for itself: there is no Redis, it is `away`, or the key is not ours there.
+    Direct { away: bool },
+}
+
+/// A look whose request is queued.
+pub(super) struct Looking {
+    ticket: Ticket,
+    key_bytes: usize,
+    tracked: bool,
+    request: Result<(PendingRead, Stamp), Way>,
+}
+
+impl Looking {
+    pub fn key_bytes(&self) -> usize {
+        self.key_bytes
+    }
+}
+
+impl<V> Sight<V> {
+    pub fn fresh(&self, now: Time) -> Option<Lookup<V>> {
+        let found = self
+            .found
+            .as_ref()
+            .filter(|found| now < found.fresh_until)?;
+        Some(found.clone().into_lookup(Source::Redis, now))
+    }
+
+    /// The lease that has to run out before the key can be claimed.
+    pub fn lease(&self, now: Time) -> Option<Lease> {
+        let Way::Record { lease, .. } = self.way else {
+            return None;
+        };
+        lease.filter(|lease| now < lease.retry_at)
+    }
+}
+
+impl<K: Key, V: Send + Sync + 'static> Core<K, V> {
+    pub async fn look(&self, key: &K) -> Sight<V> {
+        self.finish_look(key, self.begin_look(key, true)).await
+    }
+
+    /// Tracking a missing key costs Redis memory until the key is next written, so in a flood only
+    /// keys that are likely to exist are tracked at first.
+    pub fn begin_first_look(&self, key: &K, now: Time) -> Looking {
+        let familiar =
+            || self.local.has(key) || self.filter.as_ref().is_some_and(|filter| filter.knows(key));
+        self.begin_look(key, !self.flood.is_on(now) || familiar())
+    }
+
+    fn begin_look(&self, key: &K, tracked: bool) -> Looking {
+        let ticket = self.local.ticket(key);
+        let redis_key = self.keyspace.redis_key(key);
+        let key_bytes = self.keyspace.spelling(&redis_key).len();
+        let usable = self.keyspace.mode().reads_cache() && key_bytes <= crate::MAX_KEY_BYTES;
+        let request = self
+            .link()
+            .filter(|_| usable)
+            .ok_or(Way::Direct { away: false })
+            .and_then(|link| {
+                let away = Way::Direct { away: true };
+                let epoch = self.keyspace.epoch_for(&redis_key).ok_or(away)?;
+                Ok((
+                    link.begin_read(redis_key, tracked).ok_or(away)?,
+                    self.stamp(epoch),
+                ))
+            });
+        Looking {
+            ticket,
+            key_bytes,
+            tracked,
+            request,
+        }
+    }
+
+    pub async fn finish_look(&self, key: &K, mut looking: Looking) -> Sight<V> {
+        loop {
+            let Looking {
+                ticket,
+                key_bytes,
+                tracked,
+                request,
+            } = looking;
+            let direct = |way| Sight {
+                found: None,
+                way,
+                ticket,
+            };
+            let (pending, stamp, link) = match (request, self.link()) {
+                (Ok((pending, stamp)), Some(link)) => (pending, stamp, link),
+                (request, _) => {
+                    return direct(request.err().unwrap_or(Way::Direct { away: false }));
+                }
+            };
+            let Some(reading) = link.finish_read(pending).await else {
+                return direct(Way::Direct { away: true });
+            };
+            if tracked || reading.bytes.is_none() {
+                let view = View {
+                    pushes: reading.view.pushes && tracked,
+                    ..reading.view
+                };
+                return self.see(
+                    key,
+                    key_bytes,
+                    reading.bytes.as_deref(),
+                    stamp,
+                    &view,
+                    ticket,
+                );
+            }
+            // Only what a tracked read returned may enter L1.
+            looking = self.begin_look(key, true);
+        }
+    }
+
+    /// Makes sense of a tracked read, and brings L1 into line with it.
+    pub fn see(
+        &self,
+        key: &K,
+        key_bytes: usize,
+        bytes: Option<&[u8]>,
+        stamp: Stamp,
+        view: &View,
+        ticket: Ticket,
+    ) -> Sight<V> {
+        let content = record::read(bytes, stamp, view);
+        let Content::Record(mut record) = content else {
+            if content == Content::Foreign && self.counters.foreign_values.add_and_log() == Some(1)
+            {
+                tracing::warn!(
+                    cache = self.keyspace.name,
+                    key = ?self.keyspace.redis_key(key),
+                    "another program's value is at this Redis key, so it is read from the origin; set `prefix`"
+                );
+            }
+            return Sight {
+                found: None,
+                way: Way::Direct { away: false },
+                ticket,
+            };
+        };
+
+        let now = self.clock.now();
+        let seen = record.stored.as_ref().map_or(0, |stored| stored.id);
+        let (held_until, held) = (record.held_until, record.held_until.is_some());
+        if held_until.is_some_and(|end| end <= now) {
+            record = record::Record::default();
+        }
+        let found = record
+            .stored
+            .as_ref()
+            .and_then(|stored| self.decode(stored, held_until));
+        match (&found, &record.stored) {
+            (Some(found), Some(stored)) => {
+                let bytes = key_bytes + stored.payload.map_or(0, <[u8]>::len);
+                let mut entry = self.entry(found.clone(), view.sent, bytes);
+                // This look's caller sees to a refresh that is due; the next hit need not.
+                if entry.renew_at <= now {
+                    entry.postpone_renewal(now);
+                }
+                self.local.insert(key.clone(), entry, ticket);
+            }
+            _ => self.local.drop_copy(key, ticket, held),
+        }
+        Sight {
+            found,
+            way: Way::Record {
+                seen,
+                lease: record.lease,
+                held,
+                pushes: view.pushes,
+            },
+            ticket,
+        }
+    }
+
+    /// A payload that does not decode is a miss.
+    fn decode(&self, stored: &Stored<'_>, held_until: Option<Time>) -> Option<Loaded<V>> {
+        let value = stored
+            .payload
+            .map(|payload| self.hooks.codec.decode(payload).map(Arc::new))
+            .transpose()
+            .ok()?;
+        // The process that filled it may have been configured with a longer TTL.
+        let fresh_until = stored
+            .fresh_until
+            .min(stored.loaded_at + self.longest_ttl(value.is_some()));
+        let fresh_until = held_until.map_or(fresh_until, |end| end.min(fresh_until));
+        Some(Loaded {
+            value,
+            loaded_at: stored.loaded_at,
+            fresh_until,
+            held: held_until.is_some(),
+        })
+    }
+
+    /// The key's stale copy, if it is within `window` of its TTL and not known to be invalidated.
+    pub fn stale(
+        &self,
+        key: &K,
+        sight: &Sight<V>,
+        window: Duration,
+        now: Time,
+    ) -> Option<Lookup<V>> {
+        if window.is_zero() || !self.keyspace.mode().reads_cache() {
+            return None;
+        }
+        let copy = match &sight.found {
+            Some(found) => self.local.is_valid(sight.ticket).then(|| found.clone()),
+            None => self.local.copy(key),
+        };
+        Some(
+            copy.filter(|copy| copy.usable_stale(window, now))?
+                .into_lookup(Source::Stale, now),
+        )
+    }
+}

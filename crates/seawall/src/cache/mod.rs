@@ -1,0 +1,164 @@
+//! A typed cache: the public calls, and the L1 hit.
+//!
+//! A read that misses L1 goes on in `read` (the reader's side), `look` (Redis), `fly` (the key's
+//! flight) and `load` (the batch). Writes are in `write`.
+
+mod builder;
+mod core;
+mod fly;
+mod load;
+mod look;
+mod pinned;
+mod query;
+mod read;
+mod warm;
+mod write;
+
+pub use builder::CacheBuilder;
+pub use warm::Warmed;
+
+use self::{core::Core, read::Purpose};
+use crate::{CacheStats, Key, Lookup, Result, Source, store::Member};
+use std::{borrow::Borrow, fmt, hash::Hash, sync::Arc};
+use tokio_util::sync::DropGuard;
+
+/// A read-through cache from keys `K` to values `V`, made by
+/// [`Seawall::cache`](crate::Seawall::cache). Clones share it.
+///
+/// Every call is safe to cancel: loads run in tasks of their own, and an invalidation that has
+/// begun is queued.
+pub struct Cache<K, V> {
+    core: Arc<Core<K, V>>,
+    /// Stops the cache's background tasks when the last clone goes.
+    _alive: Arc<DropGuard>,
+}
+
+impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
+    /// The key's value, or `None` if the origin has no such key.
+    ///
+    /// When the origin fails or is refused, this may be a stale copy or the fallback.
+    /// [`lookup`](Self::lookup) says when it is.
+    #[inline]
+    pub async fn get<Q>(&self, key: &Q) -> Result<Option<Arc<V>>>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
+    {
+        if let Some(value) = self.get_local(key) {
+            return Ok(value);
+        }
+        // Boxed, so that a hit does not pay for the size of a miss's future.
+        Ok(Box::pin(self.core.read(key.to_owned(), Purpose::Read))
+            .await?
+            .value)
+    }
+
+    /// What [`get`](Self::get) would return, if L1 has it fresh. It never waits.
+    #[inline]
+    pub fn get_local<Q>(&self, key: &Q) -> Option<Option<Arc<V>>>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
+    {
+        self.core.hit(key).map(|loaded| loaded.value)
+    }
+
+    /// Like [`get`](Self::get), with the answer's source and age.
+    pub async fn lookup<Q>(&self, key: &Q) -> Result<Lookup<V>>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
+    {
+        if let Some(loaded) = self.core.hit(key) {
+            return Ok(loaded.into_lookup(Source::Local, self.core.clock.now()));
+        }
+        Box::pin(self.core.read(key.to_owned(), Purpose::Read)).await
+    }
+
+    /// The values of `keys`, in order. Their misses share Redis requests and origin queries. Fails
+    /// if any key does.
+    pub async fn get_many(&self, keys: impl IntoIterator<Item = K>) -> Result<Vec<Option<Arc<V>>>> {
+        self.lookup_many(keys)
+            .await
+            .into_iter()
+            .map(|lookup| Ok(lookup?.value))
+            .collect()
+    }
+
+    /// Like [`get_many`](Self::get_many), with each key's own answer or error.
+    pub async fn lookup_many(&self, keys: impl IntoIterator<Item = K>) -> Vec<Result<Lookup<V>>> {
+        let core = &self.core;
+        let now = core.clock.now();
+        let mut misses = Vec::new();
+        let hit = |key: K| {
+            let hit = core
+                .hit(&key)
+                .map(|loaded| Ok(loaded.into_lookup(Source::Local, now)));
+            misses.extend(hit.is_none().then_some(key));
+            hit
+        };
+        let hits: Vec<_> = keys.into_iter().map(hit).collect();
+        let mut rest = core.read_many(&misses, Purpose::Read).await.into_iter();
+        hits.into_iter()
+            .filter_map(|hit| hit.or_else(|| rest.next()))
+            .collect()
+    }
+
+    /// The key's fresh answer in L1 or Redis, if there is one. It never loads, and is not counted
+    /// as a read.
+    pub async fn peek<Q>(&self, key: &Q) -> Option<Lookup<V>>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
+    {
+        let (core, key) = (&self.core, key.to_owned());
+        core.keyspace.ready().await;
+        match core.fresh_in_local(&key) {
+            None => core.look(&key).await.fresh(core.clock.now()),
+            fresh => fresh,
+        }
+    }
+
+    /// Loads the key now, within the origin's budget, and caches what it finds. Other readers get
+    /// the cached value meanwhile. It never answers with a stale copy or the fallback.
+    pub async fn refresh<Q>(&self, key: &Q) -> Result<Lookup<V>>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
+    {
+        self.core.read(key.to_owned(), Purpose::Refresh).await
+    }
+
+    /// Waits until the fleet's epoch and mode have been read, or Redis has proved to be away. Reads
+    /// do this by themselves.
+    pub async fn ready(&self) {
+        self.core.keyspace.ready().await;
+    }
+
+    /// The cache's name.
+    pub fn name(&self) -> &str {
+        &self.core.keyspace.name
+    }
+
+    /// This process's counts for the cache.
+    pub fn stats(&self) -> CacheStats {
+        self.core.stats()
+    }
+}
+
+impl<K, V> Clone for Cache<K, V> {
+    fn clone(&self) -> Self {
+        Self {
+            core: self.core.clone(),
+            _alive: self._alive.clone(),
+        }
+    }
+}
+
+impl<K, V> fmt::Debug for Cache<K, V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Cache")
+            .field(&self.core.keyspace.name)
+            .finish()
+    }
+}

@@ -1,0 +1,159 @@
+//! What writers and operators call: invalidations, holds, and the degrade switch.
+
+use super::Cache;
+use crate::{
+    HoldId, Invalidation, Key, MAX_KEY_BYTES, Mode,
+    store::{HoldChange, Keyspace},
+};
+use std::{borrow::Borrow, sync::Arc};
+
+impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
+    /// Call after a write to the key has committed, an insert too. No read that starts afterwards
+    /// in this process gets the older value, and no load that is in progress anywhere is stored.
+    pub async fn invalidate<Q>(&self, key: &Q) -> Invalidation
+    where
+        K: Borrow<Q>,
+        Q: ToOwned<Owned = K> + ?Sized,
+    {
+        self.invalidate_many([key.to_owned()]).await
+    }
+
+    /// Like [`invalidate`](Self::invalidate), in few round trips. `Queued` if any key is.
+    pub async fn invalidate_many(&self, keys: impl IntoIterator<Item = K>) -> Invalidation {
+        let keys: Vec<_> = keys
+            .into_iter()
+            .filter_map(|key| self.redis_key(&key))
+            .collect();
+        self.core.counters.invalidations.add(keys.len());
+        self.core
+            .keyspace
+            .invalidate(keys, HoldChange::Settle)
+            .await
+    }
+
+    /// Invalidates every key of this cache, in constant time. The old records stay in Redis, unused,
+    /// until they expire or are replaced.
+    pub async fn clear(&self) -> Invalidation {
+        self.core.keyspace.clear().await
+    }
+
+    /// Holds the key, runs `write`, which must commit before it ends, and invalidates the key.
+    ///
+    /// Unlike a write followed by [`invalidate`](Self::invalidate), this is safe even if the process
+    /// dies in between: whatever was cached during the hold ends with it. If `write` fails, panics
+    /// or is dropped, its commit may yet land, so the key is invalidated and the hold runs its course.
+    pub async fn update<Q, T, E>(
+        &self,
+        key: &Q,
+        write: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, E>
+    where
+        K: Borrow<Q>,
+        Q: ToOwned<Owned = K> + ?Sized,
+    {
+        let (core, id) = (&self.core, HoldId::random());
+        let mut unfinished = Unfinished {
+            keyspace: &core.keyspace,
+            key: self.redis_key(&key.to_owned()),
+        };
+        let change = async |change| {
+            core.keyspace
+                .invalidate(unfinished.key.iter().cloned().collect(), change)
+                .await
+        };
+        let mut renew_at = core.clock.now();
+        change(HoldChange::Take(id)).await;
+        let renewals = async {
+            loop {
+                renew_at = renew_at + core.settings.hold / 3;
+                core.clock.sleep_until(renew_at).await;
+                renew_at = core.clock.now();
+                change(HoldChange::Take(id)).await;
+            }
+        };
+        let result = tokio::select! {
+            biased;
+            result = write => result,
+            never = renewals => never,
+        };
+        core.counters.invalidations.add(1);
+        change(if result.is_ok() {
+            HoldChange::Release(id)
+        } else {
+            HoldChange::Settle
+        })
+        .await;
+        unfinished.key = None;
+        result
+    }
+
+    /// The first half of [`update`](Self::update), for a write that happens elsewhere. The hold
+    /// lasts for the `hold` setting, unless it is renewed or released, by any process.
+    pub async fn hold<Q>(&self, key: &Q) -> HoldId
+    where
+        K: Borrow<Q>,
+        Q: ToOwned<Owned = K> + ?Sized,
+    {
+        let id = HoldId::random();
+        self.renew_hold(key, id).await;
+        id
+    }
+
+    /// Starts the hold's time again.
+    pub async fn renew_hold<Q>(&self, key: &Q, id: HoldId) -> Invalidation
+    where
+        K: Borrow<Q>,
+        Q: ToOwned<Owned = K> + ?Sized,
+    {
+        let keys = self.redis_key(&key.to_owned()).into_iter().collect();
+        self.core
+            .keyspace
+            .invalidate(keys, HoldChange::Take(id))
+            .await
+    }
+
+    /// The second half of [`update`](Self::update): ends the hold and invalidates the key.
+    pub async fn release<Q>(&self, key: &Q, id: HoldId) -> Invalidation
+    where
+        K: Borrow<Q>,
+        Q: ToOwned<Owned = K> + ?Sized,
+    {
+        let keys = self.redis_key(&key.to_owned()).into_iter().collect();
+        self.core.counters.invalidations.add(1);
+        self.core
+            .keyspace
+            .invalidate(keys, HoldChange::Release(id))
+            .await
+    }
+
+    /// Switches this process at once, and the fleet as soon as Redis confirms it. So while Redis is
+    /// away it switches this process alone, and says `Queued`.
+    pub async fn set_mode(&self, mode: Mode) -> Invalidation {
+        self.core.keyspace.set_mode(mode).await
+    }
+
+    /// The degrade switch, as this process knows it.
+    pub fn mode(&self) -> Mode {
+        self.core.keyspace.mode()
+    }
+
+    /// `None` for a key that is too long to have been cached.
+    fn redis_key(&self, key: &K) -> Option<Arc<str>> {
+        let redis_key = self.core.keyspace.redis_key(key);
+        (self.core.keyspace.spelling(&redis_key).len() <= MAX_KEY_BYTES).then(|| redis_key.into())
+    }
+}
+
+/// Invalidates the key of an `update` that panicked or was dropped.
+struct Unfinished<'a> {
+    keyspace: &'a Keyspace,
+    key: Option<Arc<str>>,
+}
+
+impl Drop for Unfinished<'_> {
+    fn drop(&mut self) {
+        if let Some(key) = self.key.take() {
+            self.keyspace.invalidate_in_background(key);
+        }
+    }
+}

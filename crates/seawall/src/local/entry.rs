@@ -1,0 +1,101 @@
+//! One loaded answer and its deadlines.
+
+use crate::{Lookup, Source, clock::Time};
+use std::{sync::Arc, time::Duration};
+
+/// What one load found, wherever it has been since.
+///
+/// ```text
+/// loaded_at ----- fresh ----- refresh_at -- due -- fresh_until -- stale -- + stale_if_error
+/// ```
+#[derive(Debug)]
+pub(crate) struct Loaded<V> {
+    pub value: Option<Arc<V>>,
+    pub loaded_at: Time,
+    pub fresh_until: Time,
+    /// Loaded during a hold, so perhaps already out of date: it ends with the hold, and is never
+    /// served stale.
+    pub held: bool,
+}
+
+impl<V> Loaded<V> {
+    /// The last tenth of its own lifetime. A reload during a hold would end no later, so a held
+    /// value has no such window.
+    pub fn refresh_at(&self) -> Time {
+        match self.held {
+            true => self.fresh_until,
+            false => self.fresh_until - (self.fresh_until - self.loaded_at) / 10,
+        }
+    }
+
+    /// Whether it may stand in for a fresh answer, given a setting's `window` past the TTL.
+    pub fn usable_stale(&self, window: Duration, now: Time) -> bool {
+        self.value.is_some() && !self.held && !window.is_zero() && now < self.fresh_until + window
+    }
+
+    pub fn into_lookup(self, source: Source, now: Time) -> Lookup<V> {
+        let fresh_for = if source == Source::Stale {
+            Duration::ZERO
+        } else {
+            self.fresh_until - now
+        };
+        Lookup {
+            value: self.value,
+            source,
+            age: now - self.loaded_at,
+            fresh_for,
+        }
+    }
+}
+
+impl<V> Clone for Loaded<V> {
+    #[inline]
+    fn clone(&self) -> Self {
+        Self {
+            value: self.value.clone(),
+            ..*self
+        }
+    }
+}
+
+/// A [`Loaded`] in L1. Invariant: `renew_at <= trusted_until <= loaded.fresh_until`.
+#[derive(Debug)]
+pub(crate) struct Entry<V> {
+    pub loaded: Loaded<V>,
+    /// From here on a hit also starts a renewal in the background.
+    pub renew_at: Time,
+    /// From here on it is only a stale copy.
+    pub trusted_until: Time,
+    pub(super) generation: u32,
+    pub(super) weight: u32,
+}
+
+impl<V> Entry<V> {
+    /// The Age rule: trusted for `local_ttl` from when the request for it was `sent`, because an
+    /// invalidation may have been on its way, and been lost, ever since.
+    pub fn new(loaded: Loaded<V>, sent: Time, local_ttl: Duration, weight: usize) -> Self {
+        Self {
+            renew_at: loaded.refresh_at().min(sent + (local_ttl - local_ttl / 10)),
+            trusted_until: loaded.fresh_until.min(sent + local_ttl),
+            loaded,
+            generation: 0,
+            weight: weight.try_into().unwrap_or(u32::MAX),
+        }
+    }
+
+    /// Gives the renewal that is starting some time, before a hit starts another.
+    pub fn postpone_renewal(&mut self, now: Time) {
+        let pause = ((self.trusted_until - now) / 2).min(Duration::from_millis(100));
+        self.renew_at = self.trusted_until.min(now + pause);
+    }
+}
+
+impl<V> Clone for Entry<V> {
+    #[inline]
+    fn clone(&self) -> Self {
+        Self {
+            loaded: self.loaded.clone(),
+            ..*self
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! The Hold rule's times: when what is loaded now must be dropped, because a write may have been
+//! in progress or not yet replicated.
+//!
+//! The process keeps its own holds, for when Redis is away or not configured. They are also what an
+//! invalidation sends to Redis, so one that is delivered late ends its hold at the original time.
+
+use crate::{Error, clock::Time};
+use foldhash::fast::RandomState;
+use std::{collections::HashMap, fmt, str::FromStr};
+
+/// Per key. `lua/record.lua` has the same limit.
+const MOST_HOLDS: usize = 16;
+/// Past this many held keys, the whole cache is held instead.
+const MOST_KEYS: usize = 200_000;
+
+/// Names a hold, so that any process can renew or end it. It prints and parses as hex digits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct HoldId(u64);
+
+impl HoldId {
+    pub(crate) fn random() -> Self {
+        Self(super::random_id())
+    }
+}
+
+impl fmt::Display for HoldId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:x}", self.0)
+    }
+}
+
+impl FromStr for HoldId {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        u64::from_str_radix(text, 16)
+            .map(Self)
+            .map_err(|_| Error::invalid(format!("{text:?} is not a hold's id")))
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Hold {
+    pub id: HoldId,
+    pub ends: Time,
+}
+
+/// Earliest first.
+#[derive(Debug, Default)]
+struct List(Vec<Hold>);
+
+impl List {
+    fn add(&mut self, hold: Hold, now: Time) {
+        let holds = &mut self.0;
+        holds.retain(|other| other.ends > now && other.id != hold.id);
+        holds.insert(holds.partition_point(|other| other.ends <= hold.ends), hold);
+        if holds.len() > MOST_HOLDS {
+            // Folds one hold into the next, which takes a new id so that it cannot be ended early.
+            let gap = |&i: &usize| holds[i + 1].ends - holds[i - 1].ends;
+            let least = (1..MOST_HOLDS).min_by_key(gap).unwrap_or(1);
+            holds.remove(least);
+            holds[least].id = HoldId::random();
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Holds {
+    by_key: HashMap<Box<str>, List, RandomState>,
+    whole_cache: List,
+    sweep_at: usize,
+}
+
+impl Holds {
+    pub fn add(&mut self, key: &str, hold: Hold, release: Option<HoldId>, now: Time) {
+        if self.by_key.len() >= self.sweep_at {
+            self.sweep(now);
+        }
+        let list = self.by_key.entry(key.into()).or_default();
+        list.0.retain(|other| Some(other.id) != release);
+        list.add(hold, now);
+    }
+
+    pub fn add_to_all(&mut self, ends: Time, now: Time) {
+        self.whole_cache.add(
+            Hold {
+                id: HoldId::random(),
+                ends,
+            },
+            now,
+        );
+    }
+
+    /// Runs when the map has doubled, so its cost is constant per hold.
+    fn sweep(&mut self, now: Time) {
+        self.by_key
+            .retain(|_, list| list.0.last().is_some_and(|last| last.ends > now));
+        if self.by_key.len() >= MOST_KEYS / 2 {
+            for hold in std::mem::take(&mut self.by_key)
+                .into_values()
+                .flat_map(|list| list.0)
+            {
+                self.add_to_all(hold.ends, now);
+            }
+        }
+        self.sweep_at = (self.by_key.len() * 2).max(1024);
+    }
+
+    /// The holds on `key`, or with `None` only those on the whole cache.
+    fn on(&self, key: Option<&str>, now: Time) -> impl Iterator<Item = &Hold> {
+        let own = key.and_then(|key| self.by_key.get(key));
+        own.into_iter()
+            .chain([&self.whole_cache])
+            .flat_map(|list| &list.0)
+            .filter(move |hold| hold.ends > now)
+    }
+
+    pub fn first_end(&self, key: &str, now: Time) -> Option<Time> {
+        self.on(Some(key), now).map(|hold| hold.ends).min()
+    }
+
+    /// As the scripts take them.
+    pub fn spell(&self, key: Option<&str>, now: Time) -> String {
+        self.on(key, now)
+            .map(|hold| format!("{}@{},", hold.id, hold.ends.millis()))
+            .collect()
+    }
+}

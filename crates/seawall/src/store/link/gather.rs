@@ -1,0 +1,129 @@
+//! Gathers concurrent reads of one primary into `MGET`s.
+//!
+//! A lone read leaves at once. Under load, reads collect while earlier batches are on the wire, so
+//! batches grow with the traffic and nobody waits for a timer. A read never shares a request that
+//! was sent before it began.
+
+use super::{Fault, Reading, node::Node, read::readings, session::Session};
+use foldhash::fast::RandomState;
+use futures_util::{StreamExt, stream::FuturesUnordered};
+use redis::Pipeline;
+use std::{collections::HashMap, sync::Arc};
+use tokio::sync::{mpsc, oneshot};
+
+/// Reads that may wait. Any more are treated as if Redis were away.
+pub(super) const QUEUE: usize = 1 << 17;
+/// Batches on the wire: Redis works on one while this process works on another's replies.
+const IN_FLIGHT: usize = 3;
+const MOST_KEYS: usize = 512;
+/// Batches shrink so that a reply stays near this size, and well within the timeout.
+const REPLY_BYTES: usize = 1 << 20;
+
+pub(super) type Answer = Result<Reading, (Fault, String)>;
+
+/// Dropping one unanswered tells its reader that Redis is away.
+pub(super) struct Want {
+    pub key: String,
+    pub tracked: bool,
+    pub answer: oneshot::Sender<Answer>,
+}
+
+pub(super) async fn run(node: Arc<Node>, mut wants: mpsc::Receiver<Want>) {
+    let mut in_flight = FuturesUnordered::new();
+    let mut batch = Vec::new();
+    // A moving average. It starts high, in case values are large.
+    let mut value_bytes = REPLY_BYTES / 128;
+    loop {
+        let most = (REPLY_BYTES / value_bytes.max(1)).clamp(4, MOST_KEYS);
+        tokio::select! {
+            biased;
+            Some(outcome) = in_flight.next() => match outcome {
+                Some(bytes) => value_bytes = (3 * value_bytes + bytes) / 4,
+                // Those who waited behind a timeout do not pay for a second one.
+                None => while wants.try_recv().is_ok() {},
+            },
+            _ = wants.recv_many(&mut batch, most), if in_flight.len() < IN_FLIGHT => {
+                in_flight.push(fetch(&node, std::mem::take(&mut batch)));
+            }
+        }
+    }
+}
+
+/// Returns the mean size of the values, or `None` if Redis did not answer.
+async fn fetch(node: &Node, mut wants: Vec<Want>) -> Option<usize> {
+    let session = node.session()?;
+    wants.sort_by_key(|want| !want.tracked);
+    let (pipeline, commands, places) = request(&session, &wants);
+    let sent = node.context.clock.now();
+    let mut replies = session.send(&pipeline, 0).await.ok()?.into_iter();
+    let view = session.view(session.era(), session.offset(), sent);
+
+    let mut results = Vec::with_capacity(wants.len());
+    for Command { keys, untracked } in commands {
+        match readings(node, replies.nth(usize::from(untracked))?, view) {
+            Ok(readings) => results.extend(readings.map(Ok)),
+            Err(fault) => results.extend(std::iter::repeat_n(Err(fault), keys)),
+        }
+    }
+    let bytes: usize = results
+        .iter()
+        .flatten()
+        .flat_map(|reading| &reading.bytes)
+        .map(|bytes| bytes.len())
+        .sum();
+    let mean = bytes.checked_div(results.len())?;
+
+    let answer = |want: Want, result: Result<Reading, Fault>| {
+        want.answer.send(result.map_err(|fault| (fault, want.key)))
+    };
+    if results.len() == wants.len() {
+        wants
+            .into_iter()
+            .zip(results)
+            .for_each(|(want, result)| drop(answer(want, result)));
+    } else {
+        for (want, place) in wants.into_iter().zip(places) {
+            answer(want, results.get(place)?.clone()).ok();
+        }
+    }
+    Some(mean)
+}
+
+/// One `MGET`.
+struct Command {
+    keys: usize,
+    /// It follows a `CLIENT CACHING NO`.
+    untracked: bool,
+}
+
+/// Asks for each key once. Also returns each want's place among the keys. Tracked wants come
+/// first, so a key that is wanted both ways is tracked.
+fn request(session: &Session, wants: &[Want]) -> (Pipeline, Vec<Command>, Vec<usize>) {
+    let mut pipeline = redis::pipe();
+    let mut commands: Vec<Command> = Vec::new();
+    let mut known = HashMap::with_capacity_and_hasher(wants.len(), RandomState::default());
+    let places = wants.iter().map(|want| {
+        let next = known.len();
+        *known.entry(want.key.as_str()).or_insert_with(|| {
+            let untracked = !want.tracked && session.tracking;
+            // On Cluster one command cannot span slots.
+            match commands
+                .last_mut()
+                .filter(|last| last.untracked == untracked && !session.cluster)
+            {
+                Some(last) => last.keys += 1,
+                None => {
+                    if untracked {
+                        pipeline.cmd("CLIENT").arg("CACHING").arg("NO");
+                    }
+                    pipeline.cmd("MGET");
+                    commands.push(Command { keys: 1, untracked });
+                }
+            }
+            pipeline.arg(&want.key);
+            next
+        })
+    });
+    let places = places.collect();
+    (pipeline, commands, places)
+}

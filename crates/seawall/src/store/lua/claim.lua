@@ -1,0 +1,36 @@
+-- The Token rule, first half: take the right to load each key.
+--
+-- Per key: the `loaded_at` of the value that the caller has seen and wants replaced, or 'force'.
+-- Result: '+TOKEN HELD_UNTIL' if claimed; '?' if the key is another program's; else its record.
+local epoch, schema, fingerprint, token, lease, life, holds = unpack(ARGV, 4, 10)
+lease, life = tonumber(lease), tonumber(life)
+local first_retry = tostring(now + lease)
+
+local function claim(key, seen)
+  local r = read(key)
+  if not r then return '?' end
+  local current = r.epoch == epoch and of_this_era(r)
+  if r.other_format or (current and tonumber(r.schema) > tonumber(schema)) then return r.text end
+  if not current or r.schema ~= schema or r.fingerprint ~= fingerprint then discard(r) end
+
+  if seen == 'force' then
+    r.token = '-'
+  elseif (r.kind ~= 'empty' and r.loaded_at ~= seen) or (r.token ~= '-' and now < tonumber(r.retry_at)) then
+    return r.text
+  end
+
+  if r.token == '-' then
+    r.token, r.tries, r.retry_at = token, '1', first_retry
+  else
+    -- Under the same token, so that the earlier load may still fill if it is only slow.
+    r.tries, r.retry_at = r.tries + 1, now + math.min(lease * 2 ^ r.tries, life)
+  end
+  r.era, r.epoch, r.schema, r.fingerprint = era, epoch, schema, fingerprint
+  add_holds(r, holds)
+  write(key, r, r.kind == 'empty' and life or math.max(life, redis.call('PTTL', key)))
+  track(key)
+  return '+' .. r.token .. ' ' .. (r.holds[1] and r.holds[1].ends or '0')
+end
+
+for i, key in ipairs(KEYS) do reply[i + 2] = claim(key, argument(i)) end
+return reply
