@@ -53,7 +53,7 @@ impl<K: Key, V: Send + Sync + 'static> Core<K, V> {
     pub fn hit<Q>(self: &Arc<Self>, key: &Q) -> Option<Loaded<V>>
     where
         K: Borrow<Q>,
-        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
+        Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
         let entry = self.local.get(key)?;
         if self.clock.now_at_most() >= entry.renew_at && !self.renew(key, entry.trusted_until) {

@@ -126,11 +126,11 @@ impl<K: Key, V: Send + Sync + 'static> Core<K, V> {
     pub fn renew<Q>(self: &Arc<Self>, key: &Q, trusted_until: Time) -> bool
     where
         K: Borrow<Q>,
-        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
+        Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
         let now = self.clock.now();
         if now < trusted_until {
-            self.renew_if_due(&key.to_owned(), now);
+            self.renew_if_due(&key.to_owned().into(), now);
         }
         now < trusted_until
     }

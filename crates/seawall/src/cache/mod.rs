@@ -58,7 +58,7 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
     pub fn get_local<Q>(&self, key: &Q) -> Option<Option<Arc<V>>>
     where
         K: Borrow<Q>,
-        Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
+        Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
         self.core.hit(key).map(|loaded| loaded.value)
     }
