@@ -1,0 +1,104 @@
+//! One value as a driver read it, and its JSON: the same for every database.
+
+use std::borrow::Cow;
+use std::io::Write;
+
+use base64::display::Base64Display;
+use base64::engine::general_purpose::STANDARD;
+use serde::Serialize;
+use serde_json::value::RawValue;
+
+use crate::error::BoxError;
+
+#[derive(Debug)]
+pub(crate) enum Cell<'a> {
+    Null,
+    Bool(bool),
+    /// Wide enough for both `i64` and `u64`.
+    Integer(i128),
+    /// Kept apart from `Double`, which would print 0.1 as 0.10000000149011612.
+    Float(f32),
+    Double(f64),
+    Text(Cow<'a, str>),
+    Binary(&'a [u8]),
+}
+
+impl<'a> Cell<'a> {
+    pub(crate) fn utf8(bytes: &'a [u8]) -> Result<Cell<'a>, BoxError> {
+        Ok(Cell::Text(str::from_utf8(bytes)?.into()))
+    }
+
+    /// The value as text, if it is an integer or a string.
+    pub(crate) fn into_text(self) -> Option<Cow<'a, str>> {
+        match self {
+            Cell::Integer(number) => Some(number.to_string().into()),
+            Cell::Text(text) => Some(text),
+            Cell::Binary(bytes) => str::from_utf8(bytes).ok().map(Cow::from),
+            _ => None,
+        }
+    }
+
+    /// Appends the value to `out`. With `holds_json`, text is JSON to embed, not a string to quote.
+    pub(crate) fn write_json(&self, holds_json: bool, out: &mut Vec<u8>) -> Result<(), BoxError> {
+        match self {
+            Cell::Null => write(out, &()),
+            Cell::Bool(value) => write(out, value),
+            Cell::Integer(number) => write(out, number),
+            Cell::Float(number) if number.is_finite() => write(out, number),
+            Cell::Double(number) if number.is_finite() => write(out, number),
+            Cell::Float(number) => write(out, name_of_non_finite((*number).into())),
+            Cell::Double(number) => write(out, name_of_non_finite(*number)),
+            Cell::Text(json) if holds_json => embed(out, json),
+            Cell::Text(text) => write(out, text),
+            Cell::Binary(bytes) => Ok(write!(out, "\"{}\"", Base64Display::new(bytes, &STANDARD))?),
+        }
+    }
+}
+
+fn write(out: &mut Vec<u8>, value: &(impl Serialize + ?Sized)) -> Result<(), BoxError> {
+    Ok(serde_json::to_writer(out, value)?)
+}
+
+/// JSON has no number for these, and `null` would lose them.
+fn name_of_non_finite(number: f64) -> &'static str {
+    match number {
+        f64::INFINITY => "Infinity",
+        f64::NEG_INFINITY => "-Infinity",
+        _ => "NaN",
+    }
+}
+
+/// Copies JSON without its white space. Parsing and printing it would round long numbers.
+fn embed(out: &mut Vec<u8>, json: &str) -> Result<(), BoxError> {
+    serde_json::from_str::<&RawValue>(json).map_err(|error| format!("not JSON: {error}"))?;
+    let (mut in_string, mut escaped) = (false, false);
+    out.extend(json.bytes().filter(|&byte| {
+        in_string ^= byte == b'"' && !escaped;
+        escaped = byte == b'\\' && !escaped;
+        in_string || !byte.is_ascii_whitespace()
+    }));
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn embedded(json: &str) -> Result<String, BoxError> {
+        let mut out = Vec::new();
+        Cell::Text(json.into()).write_json(true, &mut out)?;
+        Ok(String::from_utf8(out)?)
+    }
+
+    #[test]
+    fn embedded_json_loses_its_white_space_and_nothing_else() {
+        let spaced = "{ \"a \\\" b\\\\\" :\n [ 1.10, 123456789012345678901234567890, \" \" ] }";
+        let tight = r#"{"a \" b\\":[1.10,123456789012345678901234567890," "]}"#;
+        assert_eq!(embedded(spaced).unwrap(), tight);
+    }
+
+    #[test]
+    fn text_in_a_json_column_cannot_add_fields_to_its_row() {
+        assert!(embedded(r#"1,"admin":true"#).is_err());
+    }
+}

@@ -1,0 +1,177 @@
+//! Loading a batch: which server to ask, which key each row belongs to, and which key is to blame.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use bytes::Bytes;
+use seawall::{Batch, Loader};
+
+use crate::driver::{Record, Records};
+use crate::error::{BoxError, ErrorKind, Result};
+use crate::select::MOST_KEYS;
+use crate::{Row, RowKey, Source};
+
+/// How often one batch may be halved to find the keys that fail it. That is enough for two in a
+/// full batch, and keeps a flood of such keys from multiplying the queries without limit.
+const MOST_SPLITS: usize = 16;
+
+/// A key that has no row is left out.
+type Loaded = Vec<(RowKey, Result<Row>)>;
+
+impl Source {
+    /// The loader of a cache whose `settle` is given: a replica further behind than that is not used.
+    pub fn loader(&self, settle: Duration) -> impl Loader<RowKey, Row> + use<> {
+        self.loader_of(settle, Ok)
+    }
+
+    pub(crate) fn loader_of<V>(
+        &self,
+        settle: Duration,
+        value: fn(Row) -> Result<V, BoxError>,
+    ) -> RowLoader<V> {
+        if let Some(replica) = &self.0.database.replica {
+            replica.serve(settle);
+        }
+        RowLoader {
+            source: self.clone(),
+            settle,
+            value,
+        }
+    }
+}
+
+pub(crate) struct RowLoader<V> {
+    source: Source,
+    settle: Duration,
+    value: fn(Row) -> Result<V, BoxError>,
+}
+
+impl<V: Send + 'static> Loader<RowKey, V> for RowLoader<V> {
+    async fn load(
+        &self,
+        batch: Batch<RowKey>,
+    ) -> Result<Vec<(RowKey, Result<V, BoxError>)>, BoxError> {
+        let loaded = self.rows(batch).await?.into_iter();
+        Ok(loaded
+            .map(|(key, row)| (key, row.map_err(BoxError::from).and_then(self.value)))
+            .collect())
+    }
+}
+
+impl<V> RowLoader<V> {
+    async fn rows(&self, batch: Batch<RowKey>) -> Result<Loaded> {
+        let mut loaded = Vec::with_capacity(batch.keys.len());
+        let mut keys = Vec::with_capacity(batch.keys.len());
+        for key in batch.keys {
+            match self.source.key(key.as_str()) {
+                Ok(canonical) if canonical == key => keys.push(key),
+                // Its row would be cached where an invalidation of the canonical key misses it.
+                Ok(canonical) => {
+                    let cause = format!(
+                        "the key {:?} must be spelled {:?}",
+                        key.as_str(),
+                        canonical.as_str()
+                    );
+                    loaded.push((key, Err(ErrorKind::Key.because(cause))));
+                }
+                Err(error) => loaded.push((key, Err(error))),
+            }
+        }
+
+        let mut pending: Vec<_> = keys.chunks(MOST_KEYS).collect();
+        let mut splits = 0;
+        while let Some(keys) = pending.pop() {
+            match self
+                .fetch(keys, batch.held)
+                .await
+                .and_then(|records| self.assign(keys, &records))
+            {
+                Ok(rows) => loaded.extend(rows),
+                Err(error) if error.kind() != ErrorKind::Row => return Err(error),
+                Err(_) if keys.len() > 1 && splits < MOST_SPLITS => {
+                    splits += 1;
+                    pending.extend(keys.chunks(keys.len().div_ceil(2)));
+                }
+                Err(error) => {
+                    loaded.extend(keys.iter().map(|key| (key.clone(), Err(error.clone()))))
+                }
+            }
+        }
+        Ok(loaded)
+    }
+
+    async fn fetch(&self, keys: &[RowKey], held: bool) -> Result<Records> {
+        let source = &self.source.0;
+        let (sql, params) = source.select.bind(&source.key, keys);
+        if let Some(replica) = &source.database.replica
+            && !held
+            && replica.is_within(self.settle)
+        {
+            match replica.pool.fetch(sql.clone(), &params).await {
+                Err(error) if matches!(error.kind(), ErrorKind::Unreachable | ErrorKind::Query) => {
+                    tracing::warn!(%error, "a load from read_url failed, and goes to the primary");
+                    replica.distrust();
+                }
+                // A query that is too slow for the replica is not passed on to the primary.
+                answer => return answer,
+            }
+        }
+        source.database.primary.fetch(sql, &params).await
+    }
+
+    /// Gives each row to its key. A row that belongs to none fails them all, because the key that
+    /// found it is not absent, and must not be given a row that is invalidated under another key.
+    fn assign(&self, keys: &[RowKey], records: &Records) -> Result<Loaded> {
+        let places: HashMap<&RowKey, usize> = keys.iter().zip(0..).collect();
+        let mut placed = Vec::with_capacity(records.len());
+        for record in records {
+            let key = self.source.0.key.of_record(record.as_ref());
+            let Some(&place) = key.as_ref().and_then(|key| places.get(key)) else {
+                return Err(ErrorKind::Row.because(
+                    "the database answers with a row whose key is spelled differently; \
+                     ask for the key as it is stored",
+                ));
+            };
+            placed.push((place, record.as_ref()));
+        }
+        placed.sort_by_key(|(place, _)| *place);
+        let mut buffer = Vec::new();
+        let rows = placed.chunk_by(|a, b| a.0 == b.0).map(|rows| {
+            buffer.clear();
+            let written = self.write(rows.iter().map(|(_, record)| *record), &mut buffer);
+            let row = written.map(|()| Row::from_valid_json(Bytes::copy_from_slice(&buffer)));
+            (keys[rows[0].0].clone(), row)
+        });
+        Ok(rows.collect())
+    }
+
+    /// Writes one key's rows as its value.
+    fn write<'a>(
+        &self,
+        mut records: impl ExactSizeIterator<Item = &'a dyn Record>,
+        out: &mut Vec<u8>,
+    ) -> Result<()> {
+        let source = &self.source.0;
+        if !source.many {
+            return match records.len() {
+                1 => records.try_for_each(|record| source.select.write(record, out)),
+                rows => Err(ErrorKind::Row.because(format_args!(
+                    "the key has {rows} rows; declare `many` to get them as an array"
+                ))),
+            };
+        }
+        let object = |record| {
+            let mut object = Vec::new();
+            source.select.write(record, &mut object).map(|()| object)
+        };
+        let mut objects = records.map(object).collect::<Result<Vec<_>>>()?;
+        // The database's order would change with the batch and the plan, and the ETag with it.
+        if !source.ordered {
+            objects.sort_unstable();
+        }
+        out.push(b'[');
+        out.extend(objects.join(&b','));
+        out.push(b']');
+        Ok(())
+    }
+}

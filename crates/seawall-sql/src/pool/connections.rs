@@ -1,0 +1,236 @@
+//! Getting a statement to a server that may be slow, restarted, cut off or gone.
+
+use std::time::{Duration, SystemTime};
+
+use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, TryFutureExt};
+use sqlx::pool::{PoolConnection, PoolOptions};
+use sqlx::{Column, ConnectOptions, Connection, Executor, SqlStr, Statement};
+use tokio::sync::RwLock;
+
+use super::{Limits, statement};
+use crate::dialect::Field;
+use crate::driver::{Driver, Param, Record, Records};
+use crate::error::{Error, ErrorKind, Result};
+
+/// Under the cache's default read deadline, so that a reader learns the cause.
+const ACQUIRE_TIMEOUT: Duration = Duration::from_millis(2500);
+/// How long a query waits for a connection before it asks whether the server is there at all.
+const SUSPICIOUS_WAIT: Duration = Duration::from_millis(100);
+/// A server that is still silent this long after its statement timeout is frozen or cut off.
+const GRACE: Duration = Duration::from_secs(1);
+/// A firewall may have dropped a connection that was idle this long, so it is tested before use.
+/// Testing every one, as sqlx would, adds a round trip to every load.
+const LONG_IDLE: Duration = Duration::from_secs(30);
+
+/// [`Pooled`] without its type parameter.
+pub(super) trait Connections: Send + Sync {
+    fn fetch<'a>(&'a self, sql: SqlStr, params: &'a [Param]) -> BoxFuture<'a, Result<Records>>;
+    fn describe(&self, sql: SqlStr) -> BoxFuture<'_, Result<Vec<Field>>>;
+    fn close(&self) -> BoxFuture<'_, ()>;
+}
+
+pub(super) struct Pooled<D: Driver> {
+    pool: sqlx::Pool<D>,
+    address: String,
+    /// The statement timeout; `None` for a user's pool.
+    timeout: Option<Duration>,
+    /// Shared by running queries, so that `refusal` knocks alone, and never on a busy server.
+    in_use: RwLock<()>,
+}
+
+impl<D: Driver> Pooled<D> {
+    pub(super) fn open(
+        options: <D::Connection as Connection>::Options,
+        address: String,
+        limits: Limits,
+    ) -> Self {
+        let limit = D::session_timeout(limits.statement_timeout).map(statement);
+        let pool = PoolOptions::<D>::new()
+            .max_connections(limits.connections)
+            .acquire_timeout(ACQUIRE_TIMEOUT)
+            .after_connect(move |connection, _| match limit.clone() {
+                Some(limit) => D::executor(connection).execute(limit).map_ok(drop).boxed(),
+                None => async { Ok(()) }.boxed(),
+            })
+            .test_before_acquire(false)
+            .before_acquire(|connection, about| {
+                Box::pin(async move {
+                    Ok(about.idle_for < LONG_IDLE || connection.ping().await.is_ok())
+                })
+            })
+            .connect_lazy_with(options.disable_statement_logging());
+        Pooled {
+            address,
+            timeout: Some(limits.statement_timeout),
+            ..Pooled::adopt(pool)
+        }
+    }
+
+    pub(super) fn adopt(pool: sqlx::Pool<D>) -> Self {
+        Pooled {
+            pool,
+            address: "the database".into(),
+            timeout: None,
+            in_use: RwLock::new(()),
+        }
+    }
+
+    /// Runs `read`, and once more on a tested connection if the first was dead. The pool's other
+    /// connections are likely to have died with it.
+    async fn run<T>(
+        &self,
+        read: impl Fn(&mut D::Connection) -> BoxFuture<'_, sqlx::Result<T>>,
+    ) -> Result<T> {
+        let patience = self
+            .timeout
+            .map_or(Duration::MAX, |timeout| timeout + GRACE);
+        let mut dead = 0;
+        loop {
+            let mut connection = self.acquire().await?;
+            let _in_use = self.in_use.try_read();
+            // The outer error is that of a connection that may be replaced.
+            let attempt = async {
+                if dead > 0 {
+                    connection.ping().await?;
+                }
+                let answer = read(&mut connection).await;
+                if answer.is_err() && dead == 0 {
+                    connection.ping().await?;
+                }
+                Ok(answer)
+            };
+            let error = match tokio::time::timeout(patience, attempt).await {
+                Ok(Ok(answer)) => return answer.map_err(|error| self.failure(error)),
+                Ok(Err(error)) => self.unreachable(&error),
+                Err(_) => ErrorKind::Timeout.because(format_args!(
+                    "{} did not answer within {patience:?}",
+                    self.address
+                )),
+            };
+            // Back in the pool, a silent one would hold its place while it waits for that answer.
+            drop(connection.detach());
+            dead += 1;
+            if error.kind() == ErrorKind::Timeout
+                || dead > self.pool.options().get_max_connections()
+            {
+                return Err(error);
+            }
+        }
+    }
+
+    async fn acquire(&self) -> Result<PoolConnection<D>> {
+        let acquired = tokio::select! {
+            biased;
+            acquired = self.pool.acquire() => acquired,
+            error = self.refusal(), if self.timeout.is_some() => Err(error),
+        };
+        acquired.map_err(|error| self.unreachable(&error))
+    }
+
+    /// Returns only if the server refuses connections. sqlx would go on trying until its timeout,
+    /// and then not say why; a reader is better served by the stale value now.
+    async fn refusal(&self) -> sqlx::Error {
+        loop {
+            tokio::time::sleep(SUSPICIOUS_WAIT).await;
+            let Ok(_alone) = self.in_use.try_write() else {
+                continue;
+            };
+            match self.pool.connect_options().connect().await {
+                Ok(connection) => drop(connection.close().await),
+                Err(error @ sqlx::Error::Io(_)) => return error,
+                Err(_) => {}
+            }
+            break;
+        }
+        std::future::pending().await
+    }
+
+    fn unreachable(&self, error: &sqlx::Error) -> Error {
+        let cause = match error {
+            sqlx::Error::Database(error) => error.message().to_owned(),
+            sqlx::Error::Io(error) => error.to_string(),
+            error => error.to_string(),
+        };
+        ErrorKind::Unreachable.because(format_args!("no connection to {}: {cause}", self.address))
+    }
+
+    fn failure(&self, error: sqlx::Error) -> Error {
+        match &error {
+            sqlx::Error::Database(error) => match error.as_ref() {
+                error if D::is_timeout(error) => {
+                    let cause = error.message();
+                    ErrorKind::Timeout.because(format_args!("the query ran too long: {cause}"))
+                }
+                error if D::is_caused_by_data(error) => ErrorKind::Row.because(error.message()),
+                error => ErrorKind::Query.because(error.message()),
+            },
+            sqlx::Error::Io(_) => self.unreachable(&error),
+            _ => ErrorKind::Query.because(error),
+        }
+    }
+}
+
+impl<D: Driver> Connections for Pooled<D> {
+    fn fetch<'a>(&'a self, sql: SqlStr, params: &'a [Param]) -> BoxFuture<'a, Result<Records>> {
+        let rows = self.run(move |connection| {
+            let mut arguments = D::Arguments::default();
+            match params
+                .iter()
+                .try_for_each(|param| D::bind(&mut arguments, param))
+            {
+                Ok(()) => D::fetch(connection, sql.clone(), arguments, self.timeout),
+                Err(error) => async { Err(sqlx::Error::Encode(error)) }.boxed(),
+            }
+        });
+        rows.map_ok(|rows| {
+            rows.into_iter()
+                .map(|row| Box::new(row) as Box<dyn Record>)
+                .collect()
+        })
+        .boxed()
+    }
+
+    fn describe(&self, sql: SqlStr) -> BoxFuture<'_, Result<Vec<Field>>> {
+        // The driver remembers statements by their text, and the table may have changed since.
+        let sql = statement(format!("{}\n/* {:?} */", sql.as_str(), SystemTime::now()));
+        Box::pin(async move {
+            let prepared = self
+                .run(|connection| prepare::<D>(connection, sql.clone()).boxed())
+                .await?;
+            if prepared
+                .parameters()
+                .is_some_and(|params| params.either(<[_]>::len, |n| n) > 0)
+            {
+                return Err(ErrorKind::Query.because("it can have no parameter but :keys"));
+            }
+            Ok(prepared.columns().iter().map(field::<D>).collect())
+        })
+    }
+
+    fn close(&self) -> BoxFuture<'_, ()> {
+        self.pool.close().boxed()
+    }
+}
+
+async fn prepare<D: Driver>(
+    connection: &mut D::Connection,
+    sql: SqlStr,
+) -> sqlx::Result<D::Statement> {
+    if let Some(refresh) = D::REFRESH_SCHEMA {
+        D::executor(connection).execute(refresh).await?;
+    }
+    D::executor(connection).prepare(sql).await
+}
+
+fn field<D: Driver>(column: &D::Column) -> Field {
+    let origin = column.origin();
+    Field {
+        name: column.name().to_owned(),
+        type_name: D::type_name(column),
+        origin: origin
+            .table_column()
+            .map(|it| (it.table.to_string(), it.name.to_string())),
+        declared_type: None,
+    }
+}
