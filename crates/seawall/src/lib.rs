@@ -38,6 +38,8 @@ pub mod key;
 mod loader;
 mod local;
 mod lookup;
+#[cfg(feature = "prometheus")]
+pub mod metrics;
 mod mode;
 mod origin;
 pub mod raw;
