@@ -1,0 +1,92 @@
+//! The subcommands: one module each, with its `Arguments` and its `run`.
+
+mod check;
+mod demo;
+mod init;
+mod mode;
+mod serve;
+mod warm;
+
+use std::io;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::config::Config;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Serve a sample shop under live traffic; needs no server
+    Demo(demo::Arguments),
+    /// Print a starting config from a database's tables
+    Init(init::Arguments),
+    /// Try a config against the real database and Redis
+    Check(ConfigFile),
+    /// Run the gateway
+    Serve(ConfigFile),
+    /// Preload a whole table, or a list of keys, into Redis
+    Warm(warm::Arguments),
+    /// Show or set a cache's degrade switch
+    Mode(mode::Arguments),
+}
+
+/// How a command that could run came out.
+pub enum Verdict {
+    Fine,
+    Problem,
+}
+
+impl Verdict {
+    fn fine_if(fine: bool) -> Self {
+        if fine { Self::Fine } else { Self::Problem }
+    }
+}
+
+impl Command {
+    pub async fn run(self) -> Result<Verdict> {
+        match self {
+            Self::Demo(arguments) => demo::run(arguments).await,
+            Self::Init(arguments) => init::run(arguments).await,
+            Self::Check(file) => check::run(file).await,
+            Self::Serve(file) => serve::run(file).await,
+            Self::Warm(arguments) => warm::run(arguments).await,
+            Self::Mode(arguments) => mode::run(arguments).await,
+        }
+    }
+}
+
+#[derive(clap::Args)]
+pub struct ConfigFile {
+    /// The config file
+    #[arg(long, short, default_value = "seawall.toml", value_name = "FILE")]
+    config: PathBuf,
+}
+
+impl ConfigFile {
+    fn load(&self) -> Result<Config> {
+        Config::load(&self.config)
+    }
+}
+
+/// Ends at Ctrl-C or SIGTERM. Both are caught from this call on, not from the first poll.
+fn told_to_stop() -> io::Result<impl Future<Output = ()>> {
+    let (mut interrupt, mut terminate) = (
+        signal(SignalKind::interrupt())?,
+        signal(SignalKind::terminate())?,
+    );
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}
+
+/// Writes a line of results. Unlike `println!`, a reader that has gone is an error, not a panic.
+macro_rules! say {
+    ($($text:tt)*) => {
+        std::io::Write::write_fmt(&mut std::io::stdout(), format_args!("{}\n", format_args!($($text)*)))
+    };
+}
+use say;

@@ -1,0 +1,163 @@
+//! One `[cache.NAME]` section.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail, ensure};
+use seawall::Settings;
+use seawall_sql::Declaration;
+use serde::Deserialize;
+use toml::Value;
+
+use super::values::{Names, Size, Time};
+
+/// What a cache reads, and how it keeps it. A setting left out takes the library's default.
+#[derive(Clone, Debug, Deserialize, PartialEq)]
+#[serde(deny_unknown_fields, expecting = "a [cache.NAME] section")]
+pub struct Cache {
+    table: Option<String>,
+    query: Option<String>,
+    pub key: Names,
+    columns: Option<Names>,
+    #[serde(default)]
+    many: bool,
+    keys_from: Option<String>,
+
+    pub filter: Option<Filter>,
+    #[serde(default)]
+    inserts_announced: bool,
+    pub fallback: Option<Json>,
+    pub pinned: Option<Pinned>,
+
+    ttl: Option<Time>,
+    jitter: Option<f64>,
+    local_ttl: Option<Time>,
+    absent_ttl: Option<Time>,
+    stale_if_error: Option<Time>,
+    stale_while_refresh: Option<Time>,
+    soft_timeout: Option<Time>,
+    settle: Option<Time>,
+    hold: Option<Time>,
+    lease: Option<Time>,
+    deadline: Option<Time>,
+    load_timeout: Option<Time>,
+    local_bytes: Option<Size>,
+    max_value_bytes: Option<Size>,
+    schema: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
+#[serde(rename_all = "lowercase")]
+pub enum Filter {
+    Lanes,
+    Strict,
+}
+
+impl Cache {
+    pub fn settings(&self) -> Settings {
+        let default = Settings::default();
+        let time = |set: Option<Time>, default| set.map_or(default, |time| time.0);
+        Settings {
+            ttl: time(self.ttl, default.ttl),
+            jitter: self.jitter.unwrap_or(default.jitter),
+            local_ttl: time(self.local_ttl, default.local_ttl),
+            absent_ttl: time(self.absent_ttl, default.absent_ttl),
+            stale_if_error: time(self.stale_if_error, default.stale_if_error),
+            stale_while_refresh: time(self.stale_while_refresh, default.stale_while_refresh),
+            soft_timeout: time(self.soft_timeout, default.soft_timeout),
+            settle: time(self.settle, default.settle),
+            hold: time(self.hold, default.hold),
+            lease: time(self.lease, default.lease),
+            deadline: time(self.deadline, default.deadline),
+            load_timeout: time(self.load_timeout, default.load_timeout),
+            local_bytes: self
+                .local_bytes
+                .map_or(default.local_bytes, |size| size.0 as u64),
+            max_value_bytes: self
+                .max_value_bytes
+                .map_or(default.max_value_bytes, |size| size.0),
+            schema: self.schema.unwrap_or(default.schema),
+        }
+    }
+
+    pub fn declaration(&self) -> Result<Declaration> {
+        let key = &self.key.0;
+        let declaration = match (&self.table, &self.query, &self.columns) {
+            (Some(table), None, Some(columns)) => Declaration::table(table, key, &columns.0),
+            (None, Some(query), None) => Declaration::query(query, key),
+            (Some(_), None, None) => bail!("a table cache lists its `columns`"),
+            (None, Some(_), Some(_)) => bail!("`columns` goes with `table`; a query names its own"),
+            (Some(_), Some(_), _) => bail!("give `table` or `query`, not both"),
+            (None, None, _) => bail!("give a `table` or a `query`"),
+        };
+        Ok(match &self.keys_from {
+            Some(query) => declaration.many(self.many).keys_from(query),
+            None => declaration.many(self.many),
+        })
+    }
+
+    /// Finds the mistakes that show without a database.
+    pub(super) fn check(&self) -> Result<()> {
+        _ = self.declaration()?;
+        self.settings().check()?;
+        ensure!(
+            self.filter.is_none() || self.table.is_some() || self.keys_from.is_some(),
+            "`filter` on a query cache needs `keys_from`, a query that lists every key"
+        );
+        ensure!(
+            self.filter != Some(Filter::Strict) || self.inserts_announced,
+            "filter = \"strict\" answers \"absent\" for a row inserted behind its back. Use \
+             \"lanes\"; or, if every insert is followed by an invalidation through seawall, set \
+             inserts_announced = true"
+        );
+        Ok(())
+    }
+}
+
+/// A TOML value as JSON text.
+#[derive(Clone, Debug, Deserialize, PartialEq)]
+#[serde(from = "Value")]
+pub struct Json(pub String);
+
+impl From<Value> for Json {
+    fn from(mut value: Value) -> Self {
+        fn dates_to_text(value: &mut Value) {
+            match value {
+                Value::Datetime(date) => *value = Value::String(date.to_string()),
+                Value::Array(items) => items.iter_mut().for_each(dates_to_text),
+                Value::Table(table) => table.iter_mut().for_each(|(_, item)| dates_to_text(item)),
+                _ => {}
+            }
+        }
+        dates_to_text(&mut value);
+        Self(serde_json::json!(value).to_string())
+    }
+}
+
+/// The keys that stay in every process's memory.
+#[derive(Clone, Debug, Deserialize, PartialEq)]
+#[serde(try_from = "Value")]
+pub enum Pinned {
+    Keys(Vec<String>),
+    File(PathBuf),
+}
+
+impl TryFrom<Value> for Pinned {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Self, String> {
+        let key = |value| match value {
+            Value::String(text) => Ok(text),
+            Value::Integer(number) => Ok(number.to_string()),
+            other => Err(format!("the key {other} is neither an integer nor text")),
+        };
+        match value {
+            Value::String(path) => Ok(Self::File(path.into())),
+            Value::Array(keys) => keys
+                .into_iter()
+                .map(key)
+                .collect::<Result<_, _>>()
+                .map(Self::Keys),
+            _ => Err("expected a list of keys, or the name of a file of them".into()),
+        }
+    }
+}

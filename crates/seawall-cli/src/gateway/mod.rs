@@ -1,0 +1,266 @@
+//! Turns a config into live caches.
+
+mod keys;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use seawall::{Cache, Lookup, Origin, Seawall, SeawallBuilder};
+use seawall_sql::{Database, Row, RowKey, Source};
+
+use crate::config::{self, Config, Filter, Pinned, With};
+use crate::key_file;
+pub use keys::Keys;
+
+/// What reading one key comes to.
+pub type Answer = seawall::Result<Lookup<Row>>;
+
+/// Everything that one reading of the config made. A reload makes the next one.
+pub struct Gateway {
+    pub config: Config,
+    pub generation: u64,
+    pub wall: Seawall,
+    database: Database,
+    origin: Origin,
+    caches: BTreeMap<String, Arc<Served>>,
+}
+
+/// One cache, with the table or query behind it.
+pub struct Served {
+    pub name: String,
+    pub cache: Cache<RowKey, Row>,
+    pub source: Source,
+    pub config: config::Cache,
+    pinned: Vec<RowKey>,
+}
+
+impl Served {
+    pub fn key(&self, text: &str) -> Result<RowKey, seawall_sql::Error> {
+        self.source.key(text)
+    }
+}
+
+impl Gateway {
+    pub async fn open(config: Config) -> Result<Self> {
+        let (wall, database) = tokio::try_join!(open_wall(&config), open_database(&config))?;
+        let origin = config.origin.budget()?;
+        let gateway = Self {
+            config,
+            generation: 0,
+            wall,
+            database,
+            origin,
+            caches: BTreeMap::new(),
+        };
+        gateway.with_caches(&BTreeMap::new()).await
+    }
+
+    /// The gateway for a new config. What has not changed is shared, and so stays warm.
+    pub async fn reopen(&self, config: Config) -> Result<Self> {
+        let (old, new) = (&self.config.server, &config.server);
+        ensure!(
+            (old.http, old.resp) == (new.http, new.resp),
+            "a new address needs a restart"
+        );
+        // Invalidations that wait in the log would be lost with the old connection.
+        ensure!(
+            self.config.redis == config.redis,
+            "a change in [redis] needs a restart"
+        );
+        let same_origin = self.config.origin == config.origin;
+        let origin = if same_origin {
+            self.origin.clone()
+        } else {
+            config.origin.budget()?
+        };
+        let same_pool =
+            same_origin && statement_timeout(&self.config) == statement_timeout(&config);
+        let (database, reusable) = match same_pool {
+            true => (self.database.clone(), &self.caches),
+            false => (open_database(&config).await?, &BTreeMap::new()),
+        };
+        let (generation, wall) = (self.generation + 1, self.wall.clone());
+        let gateway = Self {
+            config,
+            generation,
+            wall,
+            database,
+            origin,
+            caches: BTreeMap::new(),
+        };
+        gateway.with_caches(reusable).await
+    }
+
+    async fn with_caches(mut self, reusable: &BTreeMap<String, Arc<Served>>) -> Result<Self> {
+        // Every cache is checked before any is made, so a wrong config starts nothing.
+        let mut prepared = Vec::new();
+        for (name, config) in &self.config.caches {
+            let name = name.get_ref();
+            prepared.push((
+                name,
+                config,
+                prepare(&self.config, &self.database, name).await?,
+            ));
+        }
+        for (name, config, (source, pinned)) in prepared {
+            let unchanged = reusable.get(name).filter(|old| {
+                (&old.config, &old.pinned, old.source.fingerprint())
+                    == (config, &pinned, source.fingerprint())
+            });
+            let served = match unchanged {
+                Some(old) => old.clone(),
+                None => Arc::new(self.make_cache(name, config, source, pinned)?),
+            };
+            served.cache.ready().await;
+            self.caches.insert(name.clone(), served);
+        }
+        Ok(self)
+    }
+
+    fn make_cache(
+        &self,
+        name: &str,
+        config: &config::Cache,
+        source: Source,
+        pinned: Vec<RowKey>,
+    ) -> Result<Served> {
+        let settings = config.settings();
+        let loader = source.loader(settings.settle);
+        let fallback = config
+            .fallback
+            .as_ref()
+            .map(|json| Row::from_json(json.0.clone()));
+        let lister = source.clone();
+        let list_keys = move |after, limit| {
+            let lister = lister.clone();
+            async move { lister.keys(after, limit).await }
+        };
+        let filter = config.filter.map(|filter| match filter {
+            Filter::Lanes => seawall::Filter::Lanes,
+            Filter::Strict => seawall::Filter::Strict,
+        });
+        let cache = source
+            .builder(&self.wall, name, settings)
+            .origin(&self.origin)
+            .pinned(pinned.clone())
+            .with(fallback.transpose()?, |builder, row| {
+                builder.fallback(move |_| row.clone())
+            })
+            .with(filter, |builder, filter| builder.filter(filter, list_keys))
+            .loader(loader);
+        Ok(Served {
+            name: name.into(),
+            cache,
+            source,
+            config: config.clone(),
+            pinned,
+        })
+    }
+
+    /// The error names the caches that there are.
+    pub fn cache(&self, name: &str) -> Result<&Arc<Served>, String> {
+        self.caches
+            .get(name)
+            .ok_or_else(|| self.config.no_such_cache(name))
+    }
+
+    /// Whether a client that gives `token` may come in.
+    pub fn admits(&self, token: &[u8]) -> bool {
+        self.config
+            .server
+            .token
+            .as_ref()
+            .is_none_or(|secret| secret.matches(token))
+    }
+}
+
+/// Succeeds while Redis is down: the library keeps trying.
+async fn open_wall(config: &Config) -> Result<Seawall> {
+    let Some(redis) = &config.redis else {
+        return Ok(Seawall::local());
+    };
+    let certificates = redis.root_certificates.as_ref().map(|path| {
+        std::fs::read(config.folder.join(path))
+            .with_context(|| format!("[redis]: cannot read root_certificates {}", path.display()))
+    });
+    let sentinels = redis.sentinels.iter().map(|address| address.reveal());
+    let builder = Seawall::builder()
+        .prefix(&redis.prefix)
+        .keep_after_failover(redis.keep_after_failover)
+        .with(redis.url.as_ref(), |builder, url| {
+            builder.redis(url.reveal())
+        })
+        .with(redis.master.as_ref(), |builder, master| {
+            builder.sentinels(sentinels, master)
+        })
+        .with(redis.timeout, |builder, time| builder.redis_timeout(time.0))
+        .with(redis.invalidation_log, |builder, keys| {
+            builder.invalidation_log(keys.get())
+        })
+        .with(certificates.transpose()?, SeawallBuilder::root_certificates);
+    builder.connect().await.context("[redis]")
+}
+
+/// For commands that are of no use without Redis.
+pub async fn reach_redis(config: &Config) -> Result<Seawall> {
+    let wall = open_wall(config).await?;
+    let nodes = wall.stats().redis;
+    ensure!(
+        !nodes.is_empty() && nodes.iter().all(|node| node.up),
+        "cannot reach Redis"
+    );
+    Ok(wall)
+}
+
+pub async fn open_database(config: &Config) -> Result<Database> {
+    let origin = &config.origin;
+    let builder = Database::builder(origin.url.reveal())
+        .base_dir(&config.folder)
+        .statement_timeout(statement_timeout(config))
+        .with(origin.read_url.as_ref(), |builder, url| {
+            builder.read_url(url.reveal())
+        })
+        .with(origin.max_queries, |builder, queries| {
+            builder.max_queries(queries)
+        });
+    builder.connect().await.context("[origin]")
+}
+
+/// The caches share one pool, so its limit is that of the most patient.
+fn statement_timeout(config: &Config) -> Duration {
+    config
+        .caches
+        .values()
+        .map(|cache| cache.settings().load_timeout)
+        .max()
+        .unwrap_or_default()
+}
+
+/// Checks the cache `name` against the database, and reads its pinned keys.
+pub async fn prepare(
+    config: &Config,
+    database: &Database,
+    name: &str,
+) -> Result<(Source, Vec<RowKey>)> {
+    let cache = config.cache(name)?;
+    let place = || format!("[cache.{name}]");
+    let source = database
+        .prepare(&cache.declaration()?)
+        .await
+        .with_context(place)?;
+    let pinned = match &cache.pinned {
+        None => Ok(Vec::new()),
+        Some(Pinned::Keys(keys)) => keys.iter().map(|key| Ok(source.key(key)?)).collect(),
+        Some(Pinned::File(path)) => {
+            key_file::read(&config.folder.join(path), name, &cache.key.0, &source)
+        }
+    };
+    Ok((source, pinned.context("pinned").with_context(place)?))
+}
+
+/// An error and its causes, on one line.
+pub fn explain(error: &seawall::Error) -> String {
+    format!("{:#}", anyhow::Error::new(error.clone()))
+}

@@ -1,0 +1,73 @@
+//! The routes for operators: degrade switches, statistics and the gateway's description.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
+use seawall::{Mode, Stats};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::invalidate::status;
+use super::problem::Problem;
+use super::target::{self, Target};
+use crate::server::Shared;
+
+/// `GET /admin/CACHE/mode`
+pub async fn mode(target: Target) -> Json<Value> {
+    Json(json!({ "mode": target.served.cache.mode() }))
+}
+
+/// `PUT /admin/CACHE/mode`
+pub async fn set_mode(
+    State(shared): State<Arc<Shared>>,
+    target: Target,
+    body: Body,
+) -> Result<StatusCode, Problem> {
+    #[derive(Deserialize)]
+    struct Switch {
+        mode: String,
+    }
+    let switch: Switch = serde_json::from_slice(&target::body(&shared, body).await?)
+        .map_err(|_| Problem::invalid(r#"the body is JSON such as {"mode": "cache-only"}"#))?;
+    let mode: Mode = switch.mode.parse().map_err(Problem::invalid)?;
+    tracing::info!("setting the mode of {} to {mode}", target.served.name);
+    Ok(status(target.served.cache.set_mode(mode).await))
+}
+
+/// `GET /`
+pub async fn index(State(shared): State<Arc<Shared>>) -> Json<Value> {
+    let caches: Vec<_> = shared
+        .gateway
+        .load()
+        .config
+        .caches
+        .keys()
+        .map(ToString::to_string)
+        .collect();
+    let see = ["/openapi.json", "/stats", "/metrics"];
+    Json(json!({ "seawall": env!("CARGO_PKG_VERSION"), "caches": caches, "see": see }))
+}
+
+/// `GET /stats`
+pub async fn stats(State(shared): State<Arc<Shared>>) -> Json<Stats> {
+    Json(shared.gateway.load().wall.stats())
+}
+
+/// `GET /metrics`
+pub async fn metrics(State(shared): State<Arc<Shared>>) -> impl IntoResponse {
+    let format = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+    ([(CONTENT_TYPE, format)], shared.metrics.text())
+}
+
+/// `GET /openapi.json`
+pub async fn openapi() -> impl IntoResponse {
+    (
+        [(CONTENT_TYPE, "application/json")],
+        include_str!("openapi.json"),
+    )
+}

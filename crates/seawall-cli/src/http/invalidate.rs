@@ -1,0 +1,67 @@
+//! Invalidating keys, holding them around a write, and clearing a cache. None touches a row.
+
+use axum::Json;
+use axum::http::StatusCode;
+use seawall::{HoldId, Invalidation};
+use serde_json::{Value, json};
+
+use super::problem::Problem;
+use super::target::Target;
+
+/// `DELETE /v1/CACHE/KEY`, which with `?hold=ID` also ends that hold.
+pub async fn one(target: Target) -> Result<StatusCode, Problem> {
+    let (key, hold) = (target.key()?, hold_id(&target));
+    if let Ok(Some(id)) = hold {
+        return Ok(status(target.served.cache.release(&key, id).await));
+    }
+    // A mistake in the query is reported, but the row has changed all the same.
+    let outcome = target.served.cache.invalidate(&key).await;
+    hold.map(|_| status(outcome))
+}
+
+/// `DELETE /v1/CACHE?key=1&key=2`. A bad key does not cost the good ones their invalidation.
+pub async fn many(target: Target) -> Result<StatusCode, Problem> {
+    let keys: Vec<_> = target
+        .keys()?
+        .iter()
+        .map(|spelling| target.served.key(spelling))
+        .collect();
+    let valid: Vec<_> = keys.iter().flatten().cloned().collect();
+    let outcome = target.served.cache.invalidate_many(valid).await;
+    keys.into_iter()
+        .try_for_each(|key| key.map(drop))
+        .map_err(Problem::invalid)?;
+    Ok(status(outcome))
+}
+
+/// `POST /v1/CACHE/KEY/hold`, which with `?hold=ID` renews that hold.
+pub async fn hold(target: Target) -> Result<Json<Value>, Problem> {
+    let (cache, key) = (&target.served.cache, target.key()?);
+    let id = match hold_id(&target)? {
+        Some(id) => {
+            cache.renew_hold(&key, id).await;
+            id
+        }
+        None => cache.hold(&key).await,
+    };
+    let seconds = target.served.config.settings().hold.as_secs_f64();
+    Ok(Json(json!({ "id": id.to_string(), "expires_in": seconds })))
+}
+
+/// `POST /admin/CACHE/clear`
+pub async fn clear(target: Target) -> StatusCode {
+    status(target.served.cache.clear().await)
+}
+
+fn hold_id(target: &Target) -> Result<Option<HoldId>, Problem> {
+    let id = target.parameter("hold")?.pop().map(|id| id.parse());
+    id.transpose()
+        .map_err(|_| Problem::invalid("hold is not an id that POST /v1/CACHE/KEY/hold returned"))
+}
+
+pub fn status(outcome: Invalidation) -> StatusCode {
+    match outcome {
+        Invalidation::Confirmed => StatusCode::NO_CONTENT,
+        Invalidation::Queued => StatusCode::ACCEPTED,
+    }
+}

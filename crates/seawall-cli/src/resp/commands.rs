@@ -1,0 +1,157 @@
+//! The commands that read and invalidate, and what to use in place of those that seawall lacks.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use super::handshake;
+use super::outbox::Shape;
+use super::parser::Words;
+use super::session::Session;
+use crate::gateway::{Gateway, Keys, Served};
+use crate::limits::RESP_BATCH_KEYS;
+use crate::server::Refusal;
+
+/// A command's name in capitals, on the stack. One too long to be known is empty.
+pub struct Name {
+    letters: [u8; 16],
+    length: usize,
+}
+
+impl Name {
+    pub fn new(word: &[u8]) -> Self {
+        let mut letters = [0; 16];
+        let length = if word.len() <= letters.len() {
+            word.len()
+        } else {
+            0
+        };
+        letters
+            .iter_mut()
+            .zip(word)
+            .for_each(|(to, from)| *to = from.to_ascii_uppercase());
+        Self { letters, length }
+    }
+
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.letters[..self.length]
+    }
+}
+
+/// An error reply, starting with its code.
+pub type Outcome = Result<(), String>;
+
+/// Runs one command, which gives exactly one reply.
+pub fn run(session: &mut Session, gateway: &Gateway, name: &[u8], words: Words<'_>) {
+    let outcome = match (name, words.len() - 1) {
+        (b"GET", 1) => get(session, gateway, words.get(1).unwrap_or_default()),
+        (b"MGET", keys @ 1..) => read(session, gateway, words, Shape::Rows(keys)),
+        (b"EXISTS", keys @ 1..) => read(session, gateway, words, Shape::Count(keys)),
+        (b"DEL" | b"UNLINK", 1..) => invalidate(session, gateway, words),
+        (b"GET" | b"MGET" | b"EXISTS" | b"DEL" | b"UNLINK", _) => Err(wrong_arguments(name)),
+        _ => handshake::run(session, gateway, name, words),
+    };
+    if let Err(message) = outcome {
+        session.reply().error(message);
+    }
+}
+
+fn get(session: &mut Session, gateway: &Gateway, word: &[u8]) -> Outcome {
+    let (served, key) = resolve(gateway, word)?;
+    // Memory still holds what an earlier `DEL` of this turn is about to remove. And inside `EXEC`,
+    // which cannot pause, only a gap keeps the rows from piling up as copies.
+    if session.invalidations.is_empty()
+        && session.outbox.has_room()
+        && let Some(row) = served.cache.get_local(&*key)
+    {
+        session
+            .reply()
+            .bulk_or_nil(row.as_ref().map(|row| row.json()));
+        return Ok(());
+    }
+    session
+        .reads
+        .push(served, served.key(&key).map_err(bad_key)?);
+    session.outbox.leave_gap(Shape::Row, session.protocol);
+    Ok(())
+}
+
+fn read(session: &mut Session, gateway: &Gateway, words: Words<'_>, shape: Shape) -> Outcome {
+    if words.len() - 1 > RESP_BATCH_KEYS {
+        session.shared.metrics.refused(Refusal::Size);
+        return Err(format!(
+            "ERR a command may read at most {RESP_BATCH_KEYS} keys"
+        ));
+    }
+    // All are checked first: a key read for a command that then fails would fill another's gap.
+    words
+        .arguments()
+        .try_for_each(|word| resolve(gateway, word).map(drop))?;
+    words
+        .arguments()
+        .try_for_each(|word| add(&mut session.reads, gateway, word))?;
+    session.outbox.leave_gap(shape, session.protocol);
+    Ok(())
+}
+
+/// A bad key is reported, but does not cost the good ones their invalidation.
+fn invalidate(session: &mut Session, gateway: &Gateway, words: Words<'_>) -> Outcome {
+    let outcomes = words
+        .arguments()
+        .map(|word| add(&mut session.invalidations, gateway, word));
+    outcomes.fold(Ok(()), Result::and)?;
+    session.reply().integer(words.len() - 1);
+    Ok(())
+}
+
+fn add(keys: &mut Keys, gateway: &Gateway, word: &[u8]) -> Outcome {
+    let (served, key) = resolve(gateway, word)?;
+    keys.push(served, served.key(&key).map_err(bad_key)?);
+    Ok(())
+}
+
+/// `product:42` as its cache and canonical key.
+fn resolve<'a>(
+    gateway: &'a Gateway,
+    word: &'a [u8],
+) -> Result<(&'a Arc<Served>, Cow<'a, str>), String> {
+    let (cache, key) = str::from_utf8(word)
+        .ok()
+        .and_then(|text| text.split_once(':'))
+        .ok_or_else(|| format!("ERR the key {} is not CACHE:KEY, in UTF-8", quote(word)))?;
+    let served = gateway.cache(cache).map_err(bad_key)?;
+    Ok((served, served.source.canonical(key).map_err(bad_key)?))
+}
+
+fn bad_key(why: impl std::fmt::Display) -> String {
+    format!("ERR {why}")
+}
+
+pub fn wrong_arguments(name: &[u8]) -> String {
+    format!(
+        "ERR wrong number of arguments for {} command",
+        quote(&name.to_ascii_lowercase())
+    )
+}
+
+/// Clients that try a newer command and fall back look for the words "unknown command".
+pub fn unknown(name: &[u8], as_sent: &[u8]) -> String {
+    let advice = match name {
+        b"SET" | b"SETEX" | b"PSETEX" | b"SETNX" | b"MSET" | b"MSETNX" | b"GETSET" | b"HSET" => {
+            "seawall fills the cache itself: write to the database, then DEL the key"
+        }
+        b"EXPIRE" | b"PEXPIRE" | b"TTL" | b"PTTL" | b"PERSIST" | b"GETEX" => {
+            "lifetimes are the cache's ttl in the config; DEL ends one now"
+        }
+        b"FLUSHDB" | b"FLUSHALL" | b"KEYS" | b"SCAN" => {
+            "to empty a cache, use POST /admin/CACHE/clear over HTTP"
+        }
+        b"HGET" | b"HMGET" | b"HGETALL" | b"JSON.GET" => "GET returns the whole row as JSON",
+        _ => "seawall reads with GET or MGET CACHE:KEY, and invalidates with DEL or UNLINK",
+    };
+    format!("ERR unknown command {}: {advice}", quote(as_sent))
+}
+
+/// The start of a client's word, fit for an error.
+pub fn quote(word: &[u8]) -> String {
+    format!("'{}'", word[..word.len().min(64)].escape_ascii())
+}

@@ -1,0 +1,87 @@
+//! The gateway's own metrics, beside the library's.
+
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::Registry;
+use seawall::Seawall;
+use seawall::metrics::Collector;
+
+type Label = [(&'static str, &'static str); 1];
+
+/// Why the gateway turned a request or a connection away.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Refusal {
+    Token,
+    CrossSite,
+    Protocol,
+    Size,
+    Connections,
+    Slow,
+    Idle,
+}
+
+pub struct Metrics {
+    registry: Registry,
+    connections: Family<Label, Gauge>,
+    refusals: Family<Label, Counter>,
+    reloads: Family<Label, Counter>,
+}
+
+impl Metrics {
+    pub fn new(wall: &Seawall) -> Self {
+        let (connections, refusals, reloads) =
+            (Family::default(), Family::default(), Family::default());
+        let mut registry = Registry::default();
+        registry.register_collector(Box::new(Collector::new(wall)));
+        let own = registry.sub_registry_with_prefix("seawall_gateway");
+        own.register(
+            "connections",
+            "Open client connections",
+            connections.clone(),
+        );
+        own.register(
+            "refusals",
+            "Requests and connections turned away",
+            refusals.clone(),
+        );
+        own.register("reloads", "Reloads of the config", reloads.clone());
+        Self {
+            registry,
+            connections,
+            refusals,
+            reloads,
+        }
+    }
+
+    pub fn connections(&self, protocol: &'static str) -> Gauge {
+        self.connections
+            .get_or_create_owned(&[("protocol", protocol)])
+    }
+
+    pub fn refused(&self, refusal: Refusal) {
+        let reason = match refusal {
+            Refusal::Token => "token",
+            Refusal::CrossSite => "cross-site",
+            Refusal::Protocol => "protocol",
+            Refusal::Size => "size",
+            Refusal::Connections => "connections",
+            Refusal::Slow => "slow",
+            Refusal::Idle => "idle",
+        };
+        self.refusals.get_or_create(&[("reason", reason)]).inc();
+    }
+
+    pub fn reloaded(&self, applied: bool) {
+        let outcome = if applied { "applied" } else { "refused" };
+        self.reloads.get_or_create(&[("outcome", outcome)]).inc();
+    }
+
+    /// In the OpenMetrics text format.
+    pub fn text(&self) -> String {
+        let mut text = String::new();
+        prometheus_client::encoding::text::encode(&mut text, &self.registry)
+            .expect("writing to a string cannot fail");
+        text
+    }
+}

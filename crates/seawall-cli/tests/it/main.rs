@@ -1,0 +1,12 @@
+//! End-to-end tests: the real binary, real servers and real clients.
+
+mod clients;
+mod commands;
+mod fleet;
+mod harness;
+mod http;
+mod lifecycle;
+mod limits;
+mod pages;
+mod resp;
+mod wire;
