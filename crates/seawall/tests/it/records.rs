@@ -1,0 +1,87 @@
+//! Rust and the scripts agree on what a record says, whatever is in it.
+
+use crate::scene::*;
+use crate::shop::{LONG, price};
+use seawall::{BoxError, Codec, Source};
+use std::{convert::Infallible, time::Duration};
+
+struct Raw;
+
+impl Codec<Vec<u8>> for Raw {
+    fn encode(&self, value: &Vec<u8>, out: &mut Vec<u8>) -> Result<(), BoxError> {
+        out.extend(value);
+        Ok(())
+    }
+
+    fn decode(&self, bytes: &[u8]) -> Result<Vec<u8>, BoxError> {
+        Ok(bytes.to_vec())
+    }
+}
+
+/// Text that is rich in what the format and Lua's patterns give a meaning to.
+fn awkward(random: &mut fastrand::Rng) -> String {
+    let pieces = [
+        "\n",
+        "\r\n",
+        " ",
+        "\0",
+        ":",
+        "%",
+        "@",
+        ",",
+        "-",
+        "+",
+        "{",
+        "}",
+        "é",
+        "1",
+        "seawall/1 ",
+    ];
+    (0..random.usize(..12))
+        .map(|_| random.choice(pieces).unwrap())
+        .collect()
+}
+
+#[tokio::test]
+async fn what_one_process_fills_is_what_another_reads() {
+    let scene = Scene::start().await;
+    let walls = [scene.fleet.instance().await, scene.fleet.instance().await];
+    let mut random = fastrand::Rng::with_seed(1);
+    for case in 0..100 {
+        let key = awkward(&mut random);
+        let mut value = awkward(&mut random).into_bytes();
+        value.extend((0..random.usize(..3) * 40).map(|_| random.u8(..)));
+        let value = Some(value).filter(|_| case % 5 != 0);
+        // Up to ten years, at which the times have the most digits.
+        let ttl = LONG + Duration::from_millis(random.u64(..315_000_000_000) >> random.u32(..30));
+        let schema = random.u32(..) >> random.u32(..32);
+        let fingerprint = random.u64(..) >> random.u32(..64);
+        let [a, b] = walls.each_ref().map(|wall| {
+            let value = value.clone();
+            let cache = wall.cache_with::<String, _>(format!("case{case}"), Raw);
+            let cache = cache
+                .ttl(ttl)
+                .absent_ttl(ttl)
+                .stale_if_error(ttl)
+                .jitter(0.0);
+            let cache = cache.schema(schema).fingerprint(fingerprint).deadline(LONG);
+            cache.load(move |_| std::future::ready(Ok::<_, Infallible>(value.clone())))
+        });
+
+        a.get(&key).await.unwrap();
+        let read = b.lookup(&key).await.unwrap();
+        assert_eq!(
+            (read.source, read.value.as_deref()),
+            (Source::Redis, value.as_ref()),
+            "{case}"
+        );
+        // A burst of absent keys shortens their TTL.
+        assert!(
+            (read.age + read.fresh_for).abs_diff(ttl).as_millis() <= 1 || value.is_none(),
+            "{case}: {read:?}"
+        );
+        a.invalidate(&key).await;
+        let dropped = || async { b.get_local(&key).is_none() && b.peek(&key).await.is_none() };
+        seawall_rig::until("B has dropped the key", dropped).await;
+    }
+}
