@@ -212,11 +212,14 @@ impl<K: Key, V: Send + Sync + 'static> Core<K, V> {
         match (entry, payload) {
             (Some((ticket, sent)), Some(payload)) => {
                 let bytes = self.keyspace.spelling(&load.redis_key).len() + payload.len();
-                self.local.replace(
+                let (key, entry) = (
                     load.flight.key.clone(),
                     self.entry(loaded.clone(), sent, bytes),
-                    ticket,
                 );
+                match load.claim {
+                    Some(_) => self.local.replace(key, entry, ticket),
+                    None => self.local.insert(key, entry, ticket),
+                }
             }
             (Some(_), None) => {
                 // An older value that did fit must not outlive this one.

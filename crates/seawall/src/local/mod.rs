@@ -127,12 +127,12 @@ impl<K: Key, V> Local<K, V> {
         !voided && ticket.generation == self.live.load(SeqCst)
     }
 
-    /// Stores what was read from Redis, unless the ticket is void.
+    /// Stores what was read from Redis or loaded without it, unless the ticket is void.
     pub fn insert(&self, key: K, entry: Entry<V>, ticket: Ticket) {
         self.store(key, entry, ticket, false);
     }
 
-    /// Stores what this process loaded, unless the ticket is void. Redis sends no push for a
+    /// Stores what this process filled, unless the ticket is void. Redis sends no push for a
     /// process's own fill, so this also voids the reads that may carry the value it replaces.
     pub fn replace(&self, key: K, entry: Entry<V>, ticket: Ticket) {
         self.store(key, entry, ticket, true);

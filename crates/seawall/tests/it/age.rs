@@ -150,3 +150,13 @@ async fn a_records_times_are_redis_own() {
     price(&cache, 1).await;
     assert!((before..=time().await).contains(&scene.header(1).await.loaded_at));
 }
+
+#[tokio::test]
+async fn a_slow_load_is_kept_however_many_others_end_meanwhile() {
+    let shop = crate::shop::Shop::with(0..=20_000);
+    let cache = shop.cache(&seawall::Seawall::local());
+    let slow = stalled_read(&shop, &cache, 0).await;
+    cache.get_many(1..=20_000).await.unwrap();
+    slow.finish().await.unwrap();
+    assert_eq!(cache.get_local(&0), Some(Some(0.into())));
+}
