@@ -266,3 +266,19 @@ async fn without_redis_a_clear_holds_every_key() {
     clock.advance(SETTLE);
     assert_eq!(price(&cache, 1).await, Some(11));
 }
+
+#[tokio::test]
+async fn a_hold_that_was_renewed_elsewhere_is_not_shortened_by_its_first_taker() {
+    let scene = Scene::start().await;
+    let [a, b, c] = scene.instances().await;
+    let id = a.hold(&1).await;
+    scene.advance(HOLD / 2);
+    b.renew_hold(&1, id).await;
+    a.invalidate(&1).await;
+
+    scene.advance(HOLD / 2 + MARGIN);
+    all_read(&[&c], 1, Some(10)).await;
+    scene.shop.set(1, 11);
+    scene.advance(HOLD / 2);
+    all_read(&[&c], 1, Some(11)).await;
+}

@@ -52,8 +52,9 @@ end
 local function add_holds(r, list)
   local holds = r.holds
   for id, ends in list:gmatch('(%x+)@(%d+)') do
-    ends = ends + ARGV[2]
-    remove_hold(r, id)
+    -- Another process may have renewed it since the caller did.
+    local known = remove_hold(r, id)
+    ends = math.max(ends + ARGV[2], known and known.ends or 0)
     if ends > now then
       local place = #holds + 1
       while place > 1 and holds[place - 1].ends > ends do place = place - 1 end
