@@ -69,11 +69,14 @@ impl Keyspace {
             format!("{:x}", random_id()),
             settings.lease.as_millis().to_string(),
             life.max(settings.lease).as_millis().to_string(),
-            self.holds.lock().spell(None, self.store.clock.now()),
         ];
-        let call = |(key, replace)| match replace {
-            Replace::Seen(id) => Call::new(key, id.to_string()),
-            Replace::Any => Call::new(key, "force"),
+        let now = self.store.clock.now();
+        let call = |(key, replace): (String, _)| {
+            let holds = self.holds.lock().spell(&key, now);
+            match replace {
+                Replace::Seen(id) => Call::new(key, format!("{id} {holds}")),
+                Replace::Any => Call::new(key, format!("force {holds}")),
+            }
         };
         let calls: Vec<_> = keys.into_iter().map(call).collect();
         let replies = link.run(&scripts::CLAIM, &shared, &calls).await;

@@ -106,21 +106,22 @@ impl Holds {
         self.sweep_at = (self.by_key.len() * 2).max(1024);
     }
 
-    /// The holds on `key`, or with `None` only those on the whole cache.
-    fn on(&self, key: Option<&str>, now: Time) -> impl Iterator<Item = &Hold> {
-        let own = key.and_then(|key| self.by_key.get(key));
-        own.into_iter()
+    /// The holds on `key`, with those on the whole cache.
+    fn on(&self, key: &str, now: Time) -> impl Iterator<Item = &Hold> {
+        self.by_key
+            .get(key)
+            .into_iter()
             .chain([&self.whole_cache])
             .flat_map(|list| &list.0)
             .filter(move |hold| hold.ends > now)
     }
 
     pub fn first_end(&self, key: &str, now: Time) -> Option<Time> {
-        self.on(Some(key), now).map(|hold| hold.ends).min()
+        self.on(key, now).map(|hold| hold.ends).min()
     }
 
     /// As the scripts take them.
-    pub fn spell(&self, key: Option<&str>, now: Time) -> String {
+    pub fn spell(&self, key: &str, now: Time) -> String {
         self.on(key, now)
             .map(|hold| format!("{}@{},", hold.id, hold.ends.millis()))
             .collect()

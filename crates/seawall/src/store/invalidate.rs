@@ -124,8 +124,7 @@ impl Keyspace {
         sent: Position,
     ) -> Vec<Arc<str>> {
         let now = self.store.clock.now();
-        let call =
-            |key: &Arc<str>| Call::new(key.to_string(), self.holds.lock().spell(Some(key), now));
+        let call = |key: &Arc<str>| Call::new(key.to_string(), self.holds.lock().spell(key, now));
         let calls: Vec<_> = keys.iter().map(call).collect();
         let release = [release.map(|id| id.to_string()).unwrap_or_default()];
         let announce = async { !self.announces.load(SeqCst) || self.announce(link, keys).await };

@@ -282,3 +282,18 @@ async fn a_hold_that_was_renewed_elsewhere_is_not_shortened_by_its_first_taker()
     scene.advance(HOLD / 2);
     all_read(&[&c], 1, Some(11)).await;
 }
+
+#[tokio::test]
+async fn a_writers_own_fill_ends_with_its_hold_though_redis_has_lost_the_hold() {
+    let scene = Scene::start().await;
+    let [a, b] = scene.instances_with(with_stale).await;
+    a.invalidate_many([1, 2]).await;
+    scene.redis(&["DEL", "price:1", "price:2"]).await;
+    a.get_many([1, 2]).await.unwrap();
+
+    scene.shop.set(1, 11);
+    scene.advance(SETTLE + MARGIN);
+    all_read(&[&a, &b], 1, Some(11)).await;
+    scene.shop.set_down(true);
+    assert_eq!(b.get(&2).await.unwrap_err().kind(), ErrorKind::Origin);
+}

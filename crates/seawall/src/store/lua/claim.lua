@@ -1,12 +1,13 @@
 -- The Token rule, first half: take the right to load each key.
 --
--- Per key: the `loaded_at` of the value that the caller has seen and wants replaced, or 'force'.
+-- Per key: 'SEEN HOLDS'. SEEN is the `loaded_at` of the value that the caller wants replaced, or
+-- 'force'. HOLDS are the caller's, which a DEL or an eviction may have taken from the record.
 -- Result: '+TOKEN HELD_UNTIL' if claimed; '?' if the key is another program's; else its record.
-local epoch, schema, fingerprint, token, lease, life, holds = unpack(ARGV, 4, 10)
+local epoch, schema, fingerprint, token, lease, life = unpack(ARGV, 4, 9)
 lease, life = tonumber(lease), tonumber(life)
 local first_retry = tostring(now + lease)
 
-local function claim(key, seen)
+local function claim(key, seen, holds)
   local r = read(key)
   if not r then return '?' end
   local current = r.epoch == epoch and of_this_era(r)
@@ -32,5 +33,5 @@ local function claim(key, seen)
   return '+' .. r.token .. ' ' .. (r.holds[1] and r.holds[1].ends or '0')
 end
 
-for i, key in ipairs(KEYS) do reply[i + 2] = claim(key, argument(i)) end
+for i, key in ipairs(KEYS) do reply[i + 2] = claim(key, argument(i):match('^(%S+) (.*)')) end
 return reply
