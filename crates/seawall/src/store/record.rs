@@ -83,20 +83,15 @@ pub(crate) fn read<'a>(bytes: Option<&'a [u8]>, stamp: Stamp, view: &View) -> Co
     }
 }
 
-/// `None` if the record is damaged, or holds nothing for this reader.
+/// `None` if the record is damaged.
 fn parse<'a>(mut fields: Fields<'a>, stamp: Stamp, view: &View) -> Option<Content<'a>> {
     let kind = fields.until(b' ')?;
     let (loaded_at, fresh_until) = (fields.millis(b' ')?, fields.millis(b' ')?);
     let (era, epoch) = (fields.number::<16>(b' ')?, fields.number::<16>(b' ')?);
     let (schema, fingerprint) = (fields.number::<10>(b'.')?, fields.number::<16>(b' ')?);
-    if epoch != stamp.epoch || view.era.is_some_and(|current| era != current) {
-        return None;
-    }
-    if schema > stamp.schema.into() {
+    let current = epoch == stamp.epoch && view.era.is_none_or(|current| era == current);
+    if current && schema > stamp.schema.into() {
         return Some(Content::Newer);
-    }
-    if schema < stamp.schema.into() || fingerprint != stamp.fingerprint {
-        return None;
     }
 
     let token = if fields.skip(b"- ") {
@@ -113,6 +108,13 @@ fn parse<'a>(mut fields: Fields<'a>, stamp: Stamp, view: &View) -> Option<Conten
             Some(view.local(str::from_utf8(end).ok()?.parse().ok()?))
         }
     };
+    // A hold is about the row, so it counts whoever wrote it. An invalidation writes no stamp.
+    if !current || schema < stamp.schema.into() || fingerprint != stamp.fingerprint {
+        return Some(Content::Record(Record {
+            held_until,
+            ..Record::default()
+        }));
+    }
     let stored = |payload| Stored {
         payload,
         id: loaded_at,

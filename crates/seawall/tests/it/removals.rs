@@ -82,3 +82,21 @@ async fn a_copy_goes_when_its_record_is_found_missing() {
     scene.shop.set_down(true);
     assert_eq!(a.get(&1).await.unwrap_err().kind(), ErrorKind::Origin);
 }
+
+#[tokio::test]
+async fn a_copy_outlives_a_restart_of_redis_unless_a_hold_shows_that_it_was_invalidated() {
+    let scene = Scene::start().await;
+    let [a] = scene.instances_with(with_stale).await;
+    a.get_many([1, 2]).await.unwrap();
+    a.cut().await;
+    scene.fleet.redis.restart_empty().await.unwrap();
+    let [b] = scene.instances().await;
+    b.invalidate(&2).await;
+    a.heal().await;
+
+    scene.shop.set_down(true);
+    assert!(a.peek(&2).await.is_none());
+    assert_eq!(a.lookup(&1).await.unwrap().source, Source::Stale);
+    a.cut().await;
+    assert_eq!(a.get(&2).await.unwrap_err().kind(), ErrorKind::Origin);
+}
