@@ -133,8 +133,9 @@ impl<K: Key, V: Send + Sync + 'static> Core<K, V> {
             (Ok(Some((_, true))) | Err(_), Some(copy)) => Step::Done(Ok(copy)),
             (Ok(Some((landing, _))), copy) => Step::Wait(Waiter {
                 landing,
+                // Any push voids the copy in hand, but the record may well still have it.
+                had_copy: copy.is_some() || sight.found.is_some(),
                 sight,
-                had_copy: copy.is_some(),
             }),
             (Ok(None), _) => unreachable!("only a demand that nobody waits on is needless"),
             (Err(error), None) => Step::Done(Err(error)),

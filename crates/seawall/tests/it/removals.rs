@@ -100,3 +100,20 @@ async fn a_copy_outlives_a_restart_of_redis_unless_a_hold_shows_that_it_was_inva
     a.cut().await;
     assert_eq!(a.get(&2).await.unwrap_err().kind(), ErrorKind::Origin);
 }
+
+#[tokio::test]
+async fn another_process_claim_does_not_cost_a_reader_its_stale_copy() {
+    let scene = Scene::start().await;
+    let [a, b] = scene.instances_with(with_stale).await;
+    price(&a, 1).await;
+    scene.advance(TTL);
+    scene.shop.set_down(true);
+
+    // B has the expired record in hand when A's claim is pushed.
+    let mut read = pin!(b.lookup(&1));
+    assert!(poll!(&mut read).is_pending());
+    b.catch_up().await;
+    assert_eq!(a.lookup(&1).await.unwrap().source, Source::Stale);
+    b.catch_up().await;
+    assert_eq!(read.await.unwrap().source, Source::Stale);
+}
