@@ -3,7 +3,7 @@
 use super::{
     core::Core,
     fly::{Departures, Flight, Plan},
-    look::{Sight, Way},
+    look::Way,
 };
 use crate::{
     Batch, Error, ErrorKind, Key, Result, Source,
@@ -12,7 +12,7 @@ use crate::{
     local::{Loaded, Ticket},
     origin::{Outcome, Permit},
     settings::LONGEST,
-    store::{Claim, Claimed, Ending, link::View},
+    store::{Claim, Claimed, Ending, Replace, link::View},
 };
 use std::{pin::pin, sync::Arc, time::Duration};
 
@@ -123,7 +123,7 @@ impl<K: Key, V: Send + Sync + 'static> Core<K, V> {
             .collect();
         let results = self.keyspace.claim(link, keys, stamp, &self.settings).await;
         let mut departures = Departures::default();
-        for ((mut load, _), result) in claims.into_iter().zip(results) {
+        for ((mut load, replace), result) in claims.into_iter().zip(results) {
             match result {
                 Claimed::Won(claim) => {
                     (load.claim, load.held_until) = (Some((claim, epoch)), claim.held_until)
@@ -139,11 +139,7 @@ impl<K: Key, V: Send + Sync + 'static> Core<K, V> {
                         &view,
                         load.ticket,
                     );
-                    if let Sight {
-                        way: Way::Record { .. },
-                        ..
-                    } = sight
-                    {
+                    if explains_loss(sight.way, replace) {
                         load.flight.advance(&sight, &mut departures);
                         continue;
                     }
@@ -341,5 +337,16 @@ impl<K: Key, V: Send + Sync + 'static> Core<K, V> {
             tracing::warn!(cache, ?key, why, times, "a value is served but not cached");
         }
         None
+    }
+}
+
+/// Whether a lost claim found something to go on from. If not, the key is another's, or its record
+/// is damaged in a way that the script does not see, and every further claim would be lost too.
+fn explains_loss(way: Way, replace: Replace) -> bool {
+    match way {
+        Way::Record {
+            seen, lease, held, ..
+        } => lease.is_some() || held || replace != Replace::Seen(seen),
+        Way::Direct { .. } => false,
     }
 }

@@ -11,7 +11,7 @@ use crate::{Settings, clock::Time};
 use std::{io::Write, time::Duration};
 
 /// Which value a claim is there to replace. Any other one is returned instead of being replaced.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Replace {
     /// The one with this id, or zero for none.
     Seen(i64),

@@ -85,3 +85,25 @@ async fn what_one_process_fills_is_what_another_reads() {
         seawall_rig::until("B has dropped the key", dropped).await;
     }
 }
+
+#[tokio::test]
+async fn a_damaged_header_never_makes_a_key_unreadable() {
+    let scene = Scene::start().await;
+    let [a] = scene.instances().await;
+    price(&a, 1).await;
+    let record = scene.record(1).await.unwrap();
+    let (header, payload) = record.split_once('\n').unwrap();
+    let fields: Vec<_> = header.split(' ').collect();
+    for (place, field) in fields.iter().enumerate() {
+        let (padded, huge) = (format!("0{field}"), "9".repeat(30));
+        for damage in ["", "x", "-1", "1@x", "é", &padded, &huge] {
+            let mut damaged = fields.clone();
+            damaged[place] = damage;
+            let damaged = format!("{}\n{payload}", damaged.join(" "));
+            scene.redis(&["SET", "price:1", &damaged]).await;
+            a.catch_up().await;
+            let read = tokio::time::timeout(MARGIN / 4, price(&a, 1)).await;
+            assert_eq!(read.ok(), Some(Some(10)), "{damaged}");
+        }
+    }
+}
