@@ -127,7 +127,7 @@ impl<K: Key, V: Send + Sync + 'static> Core<K, V> {
             let Some(reading) = link.finish_read(pending).await else {
                 return direct(Way::Direct { away: true });
             };
-            if tracked || reading.bytes.is_none() {
+            if reading.bytes.is_none() || (tracked && self.keyspace.still_in(stamp.epoch).await) {
                 let view = View {
                     pushes: reading.view.pushes && tracked,
                     ..reading.view
@@ -141,7 +141,7 @@ impl<K: Key, V: Send + Sync + 'static> Core<K, V> {
                     ticket,
                 );
             }
-            // Only what a tracked read returned may enter L1.
+            // Only what a tracked read returned, under the current epoch, may enter L1.
             looking = self.begin_look(key, true);
         }
     }

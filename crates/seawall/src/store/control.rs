@@ -86,13 +86,15 @@ impl Keyspace {
     /// `local_ttl`.
     pub(super) async fn follow_control(&self, link: &Link) {
         loop {
-            let synced = if self.ready.initialized() {
+            let doubts = self.doubts.load(SeqCst);
+            let synced = if self.doubts_checked.load(SeqCst) > 0 {
                 self.sync_control(link).await
             } else {
                 // The first load should already know its share of the fleet's budget.
                 tokio::join!(self.sync_control(link), self.store.count_instances(link)).0
             };
-            self.ready.set(()).ok();
+            self.doubts_checked.store(doubts, SeqCst);
+            self.checked.notify_waiters();
             let pause = if synced {
                 (self.settings.lock().local_ttl / 2).max(RETRY)
             } else {

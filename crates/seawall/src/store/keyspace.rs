@@ -11,7 +11,7 @@ use std::{
     },
     time::Duration,
 };
-use tokio::sync::{Notify, SetOnce};
+use tokio::sync::Notify;
 
 /// What a keyspace tells its caches. A key is given by its spelling, without the cache's name.
 #[derive(Clone, Copy, Debug)]
@@ -57,8 +57,11 @@ pub(crate) struct Keyspace {
     /// Zero until it has been read.
     pub(super) epoch: AtomicU64,
     pub(super) control_changed: Notify,
-    /// Set after the first attempt to read the epoch, whatever came of it.
-    pub(super) ready: SetOnce<()>,
+    /// Counts the times that the epoch was in doubt: at the start, and on each new connection.
+    pub(super) doubts: AtomicU64,
+    /// How many of those an attempt to read it has followed, whatever came of the attempt.
+    pub(super) doubts_checked: AtomicU64,
+    pub(super) checked: Notify,
 }
 
 impl Keyspace {
@@ -76,7 +79,9 @@ impl Keyspace {
             control: Control::default(),
             epoch: AtomicU64::new(0),
             control_changed: Notify::new(),
-            ready: SetOnce::new_with(store.link.is_none().then_some(())),
+            doubts: AtomicU64::new(store.link.is_some().into()),
+            doubts_checked: AtomicU64::new(0),
+            checked: Notify::new(),
             store,
         })
     }
@@ -132,11 +137,25 @@ impl Keyspace {
             .for_each(|member| member.notice(notice));
     }
 
-    /// Waits until the epoch and mode have been read, or Redis has proved to be away.
+    /// Waits until the epoch and mode have been read since the last new connection, or Redis has
+    /// proved to be away.
     pub async fn ready(&self) {
-        if !self.ready.initialized() {
-            self.store.stop.run_until_cancelled(self.ready.wait()).await;
+        let doubts = self.doubts.load(SeqCst);
+        let is_ready =
+            || self.doubts_checked.load(SeqCst) >= doubts || self.store.stop.is_cancelled();
+        while !is_ready() {
+            let checked = self.checked.notified();
+            if !is_ready() {
+                Box::pin(self.store.stop.run_until_cancelled(checked)).await;
+            }
         }
+    }
+
+    /// Whether a record that has just been read under `epoch` may be used. A clear may have been
+    /// missed while there was no connection, so this waits to learn of it.
+    pub async fn still_in(&self, epoch: u64) -> bool {
+        self.ready().await;
+        self.epoch.load(SeqCst) == epoch
     }
 
     pub fn mode(&self) -> Mode {

@@ -193,6 +193,7 @@ impl Events for Store {
             self.begin_refill(&keyspaces);
         }
         for keyspace in keyspaces {
+            keyspace.doubts.fetch_add(1, SeqCst);
             keyspace.tell(Notice::Untracked {
                 records_lost: new_era,
             });

@@ -107,3 +107,22 @@ async fn a_clear_made_during_an_outage_is_delivered_after_it() {
     has_dropped(&b, 1).await;
     all_read(&[&b, &a], 1, Some(11)).await;
 }
+
+#[tokio::test]
+async fn a_process_that_missed_a_clear_serves_no_cleared_record_as_it_returns() {
+    let scene = Scene::start().await;
+    let [a, b] = scene.instances().await;
+    price(&a, 1).await;
+    b.cut().await;
+    scene.shop.set(1, 11);
+    a.clear().await;
+    scene.advance(LOCAL_TTL * 2);
+
+    // B is connected again, and has yet to learn the epoch.
+    b.link.heal();
+    b.link.hold_request(EPOCH_KEY).await;
+    let mut read = pin!(price(&b, 1));
+    assert!(poll!(&mut read).is_pending());
+    b.link.release_requests();
+    assert_eq!(read.await, Some(11));
+}
