@@ -123,7 +123,11 @@ impl Keyspace {
             }
         };
         let (cleared_at, mode_at) = (at(clearing, known.cleared_at), at(switching, known.mode_at));
-        let mine = format!("{:x} {cleared_at} {mode} {mode_at}", random_id());
+        let mine = format!(
+            "{:x} {cleared_at} {mode} {mode_at} {:x}",
+            random_id(),
+            known.epoch
+        );
         let call = Call::new(self.store.own_key("cache", &self.name), mine);
         let Some(reply) = link.run_one(&scripts::CONTROL, &[], call).await else {
             return false;
