@@ -1,11 +1,12 @@
 //! Where Redis is, and opening a connection to it.
 
+use super::failure::Failure;
 use crate::{Error, Result};
 use redis::{
-    AsyncConnectionConfig, Client, ConnectionAddr, ConnectionInfo, ErrorKind, IntoConnectionInfo,
-    ProtocolVersion, PushInfo, RedisError, RedisResult, TlsCertificates, Value,
-    aio::MultiplexedConnection,
+    AsyncConnectionConfig, Client, ConnectionAddr, ConnectionInfo, IntoConnectionInfo,
+    ProtocolVersion, PushInfo, RedisResult, TlsCertificates, Value, aio::MultiplexedConnection,
 };
+use rustls::pki_types::{CertificateDer, pem::PemObject};
 use std::{collections::HashMap, convert::Infallible, time::Duration};
 
 pub(crate) struct Config {
@@ -14,46 +15,6 @@ pub(crate) struct Config {
     pub(super) sentinels: Option<(Vec<ConnectionInfo>, String)>,
     pub(super) timeout: Duration,
     pub(super) keep_after_failover: bool,
-}
-
-/// Why there is no connection.
-#[derive(Clone, Debug)]
-pub(super) enum Failure {
-    /// It may pass.
-    Unreachable(String),
-    /// The server turned down the credentials, the protocol or the certificate.
-    Rejected(String),
-}
-
-impl From<RedisError> for Failure {
-    fn from(error: RedisError) -> Self {
-        let text = error.to_string();
-        let rejected = matches!(
-            error.code(),
-            Some("WRONGPASS" | "NOAUTH" | "NOPERM" | "NOPROTO")
-        ) || matches!(
-            error.kind(),
-            ErrorKind::AuthenticationFailed | ErrorKind::InvalidClientConfig
-        ) || text.contains("certificate");
-        // A server that does not know HELLO repeats its arguments, the password among them.
-        if error.kind() == ErrorKind::RESP3NotSupported || text.contains("unknown command") {
-            Self::Rejected(
-                "it lacks a command that seawall needs, such as HELLO; use Redis 7.0 or later"
-                    .into(),
-            )
-        } else if rejected {
-            Self::Rejected(text)
-        } else {
-            Self::Unreachable(text)
-        }
-    }
-}
-
-impl std::fmt::Display for Failure {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let (Self::Unreachable(text) | Self::Rejected(text)) = self;
-        f.write_str(text)
-    }
 }
 
 impl Config {
@@ -139,6 +100,15 @@ impl Config {
 /// The URL holds the password, so no error repeats it.
 fn parse(url: &str, root_certificates: Option<&[u8]>) -> Result<ConnectionInfo> {
     let form = "redis://[[USER]:PASSWORD@]HOST[:PORT][/DB], or rediss:// for TLS";
+    // Such a password would end the host early, and part of it would be dialled and logged.
+    let login = url
+        .split_once("://")
+        .and_then(|(_, rest)| rest.rsplit_once('@'));
+    if login.is_some_and(|(login, _)| login.contains(['/', '?', '#'])) && !url.contains("unix://") {
+        return Err(Error::invalid(
+            "in a Redis URL's password, write / as %2F, ? as %3F and # as %23",
+        ));
+    }
     let mut server = url
         .into_connection_info()
         .map_err(|_| Error::invalid(format!("a Redis URL is not {form}")))?;
@@ -152,6 +122,11 @@ fn parse(url: &str, root_certificates: Option<&[u8]>) -> Result<ConnectionInfo> 
             .install_default()
             .ok();
         if let Some(pem) = root_certificates {
+            if CertificateDer::pem_slice_iter(pem).next().is_none() {
+                return Err(Error::invalid(
+                    "the root certificates are not PEM, or there are none",
+                ));
+            }
             let certificates = TlsCertificates {
                 client_tls: None,
                 root_cert: Some(pem.to_vec()),
@@ -174,6 +149,7 @@ fn parse(url: &str, root_certificates: Option<&[u8]>) -> Result<ConnectionInfo> 
 /// What a server says of itself. `HELLO` needs no permission, and is there where `INFO` is not.
 pub(super) struct Hello {
     pub cluster: bool,
+    pub sentinel: bool,
     pub primary: bool,
 }
 
@@ -182,6 +158,7 @@ pub(super) async fn hello(connection: &mut MultiplexedConnection) -> RedisResult
     let is = |name: &str, text: &str| matches!(fields.get(name), Some(Value::BulkString(is)) if is == text.as_bytes());
     Ok(Hello {
         cluster: is("mode", "cluster"),
+        sentinel: is("mode", "sentinel"),
         primary: is("role", "master"),
     })
 }

@@ -4,6 +4,7 @@
 //! keeps bare connections and reconnects itself. Nothing that may have run is ever sent again.
 
 mod dial;
+mod failure;
 mod gather;
 mod node;
 mod read;

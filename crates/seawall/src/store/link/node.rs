@@ -9,7 +9,7 @@
 
 use super::{
     Context, Fault,
-    dial::Failure,
+    failure::{Complaint, Failure},
     gather::{self, Want},
     session::Session,
 };
@@ -81,19 +81,25 @@ impl Node {
 
     async fn keep_connected(&self) {
         let address = self.address.as_str();
-        let mut complained = false;
+        let mut complaint = Complaint::default();
+        let mut allowed = (true, true);
         loop {
             // At random, so that a fleet does not return in step.
             let pause = tokio::time::sleep(Duration::from_millis(fastrand::u64(50..150)));
             match Session::open(&self.context, address, self.stop.child_token()).await {
                 Ok(session) => {
-                    if std::mem::take(&mut complained) {
+                    if complaint.withdraw() {
                         tracing::info!(address, "Redis is back");
+                    }
+                    let before =
+                        std::mem::replace(&mut allowed, (session.tracking, session.era() != 0));
+                    if allowed != before {
+                        self.warn_of_refusals(&session);
                     }
                     self.serve(Arc::new(session)).await;
                 }
                 Err(failure) => {
-                    if !std::mem::replace(&mut complained, true) {
+                    if complaint.is_news(&failure) {
                         tracing::warn!(address, %failure, "Redis is away; its keys are read from the origin");
                     }
                     self.first_attempt.set(Err(failure)).ok();
@@ -113,9 +119,7 @@ impl Node {
         }
         self.session.store(Some(session.clone()));
         self.context.tell(|events| events.connected(new_era));
-        if self.first_attempt.set(Ok(())).is_ok() {
-            self.warn_of_refusals(&session);
-        }
+        self.first_attempt.set(Ok(())).ok();
 
         let heartbeats = async {
             loop {

@@ -258,7 +258,9 @@ impl Run<'_> {
         if asking {
             pipeline.cmd("ASKING");
         }
-        for chunk in chunks {
+        for (place, chunk) in chunks.iter().enumerate() {
+            // Redis has the script from the first command on.
+            let with_source = with_source && place == 0;
             pipeline.add_command(
                 self.script
                     .command(with_source, session, self.shared, chunk),

@@ -1,10 +1,6 @@
 //! One connection to a primary, from its handshake until it breaks.
 
-use super::{
-    Context, Fault, View,
-    dial::{Failure, hello},
-    script::Header,
-};
+use super::{Context, Fault, View, dial::hello, failure::Failure, script::Header};
 use crate::{breaker::Failures, clock::Time, store::scripts};
 use parking_lot::Mutex;
 use redis::{Pipeline, PushInfo, PushKind, RedisResult, Value, aio::MultiplexedConnection};
@@ -52,10 +48,13 @@ impl Session {
             let track = redis::cmd("CLIENT")
                 .arg(&["TRACKING", "ON", "OPTOUT", "NOLOOP"])
                 .clone();
-            let tracking = !matches!(
-                connection.send_packed_command(&track).await?,
-                Value::ServerError(_)
-            );
+            let tracking = match connection.send_packed_command(&track).await? {
+                // These pass, and must not cost the connection its pushes for good.
+                Value::ServerError(error) if matches!(error.code(), "BUSY" | "LOADING") => {
+                    return Err(error.into());
+                }
+                reply => !matches!(reply, Value::ServerError(_)),
+            };
             Ok((tracking, hello(&mut connection).await?))
         };
         let (tracking, hello) = config.in_time(handshake).await?;

@@ -1,7 +1,7 @@
 //! Asking a Cluster for its slots.
 
 use super::Layout;
-use crate::store::link::{Link, dial::Failure, node::complete};
+use crate::store::link::{Link, failure::Failure, node::complete};
 use redis::{RedisResult, Value, aio::MultiplexedConnection};
 
 #[derive(Default)]

@@ -5,7 +5,8 @@ mod sentinel;
 
 use super::{
     Context, Link,
-    dial::{Failure, hello},
+    dial::hello,
+    failure::{Complaint, Failure},
     node::Node,
 };
 use crate::{Error, Result};
@@ -106,7 +107,7 @@ enum Guide {
     /// The configured server, which has not yet said what it is.
     Unknown,
     Standalone,
-    Sentinels(Box<Sentinels>),
+    Sentinels(Sentinels),
     Cluster(Cluster),
 }
 
@@ -117,8 +118,14 @@ impl Guide {
             let mut connection = config
                 .dial(config.server_at(&config.first_address()), drop)
                 .await?;
-            let cluster = config.in_time(hello(&mut connection)).await?.cluster;
-            *self = if cluster {
+            let hello = config.in_time(hello(&mut connection)).await?;
+            if hello.sentinel {
+                return Err(Failure::Rejected(
+                    "the URL is a Sentinel's; list it in `sentinels`, with the master's name"
+                        .into(),
+                ));
+            }
+            *self = if hello.cluster {
                 Self::Cluster(Cluster::default())
             } else {
                 Self::Standalone
@@ -138,17 +145,19 @@ struct Topology {
     link: Arc<Link>,
     guide: Guide,
     layout: Option<Layout>,
+    complaint: Complaint,
 }
 
 pub(super) async fn start(link: &Arc<Link>) -> Result<()> {
     let guide = match &link.context.config.sentinels {
-        Some((sentinels, master)) => Guide::Sentinels(Box::new(Sentinels::new(sentinels, master))),
+        Some((sentinels, master)) => Guide::Sentinels(Sentinels::new(sentinels, master)),
         None => Guide::Unknown,
     };
     let mut topology = Topology {
         link: link.clone(),
         guide,
         layout: None,
+        complaint: Complaint::default(),
     };
     let found = topology.refresh().await;
     let routes = link.routes.load_full();
@@ -160,9 +169,7 @@ pub(super) async fn start(link: &Arc<Link>) -> Result<()> {
             )));
         }
     }
-    if let Err(failure) = found {
-        tracing::warn!(%failure, "Redis is away; reads go to the origin until it answers");
-    }
+    topology.report(found);
     link.spawn(topology.follow());
     Ok(())
 }
@@ -175,8 +182,20 @@ impl Topology {
             tokio::time::timeout(wait, self.link.context.reroute.notified())
                 .await
                 .ok();
-            if let Err(failure) = self.refresh().await {
-                tracing::debug!(%failure, "could not learn where Redis's primaries are");
+            let found = self.refresh().await;
+            self.report(found);
+        }
+    }
+
+    fn report(&mut self, found: Result<(), Failure>) {
+        match found {
+            Ok(()) => _ = self.complaint.withdraw(),
+            Err(failure) if !self.complaint.is_news(&failure) => {}
+            Err(failure) if self.layout.is_none() => {
+                tracing::warn!(%failure, "Redis is away; reads go to the origin until it answers");
+            }
+            Err(failure) => {
+                tracing::warn!(%failure, "cannot check where Redis's primaries are; keeping the last answer");
             }
         }
     }
