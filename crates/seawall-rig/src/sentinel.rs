@@ -42,8 +42,7 @@ impl Sentinel {
         if let Some(password) = &settings.password {
             watching = watching.config(format!("sentinel auth-pass {name} {password:?}"));
         }
-        let start = || port::retry_async(|| watching.launch("+monitor", &["--sentinel"]));
-        let sentinels = try_join_all((0..SENTINELS).map(|_| start())).await?;
+        let sentinels = try_join_all((0..SENTINELS).map(|_| launch(&watching))).await?;
         let group = Self {
             sentinels,
             nodes: [primary, replica],
@@ -73,6 +72,17 @@ impl Sentinel {
             sentinel.try_cmd::<()>(&tune).await?;
         }
         Ok(())
+    }
+
+    /// Starts a sentinel outside the group, as if cut off from it: it names today's primary for ever.
+    pub async fn start_isolated_sentinel(&self) -> io::Result<Redis> {
+        let (name, port) = (Self::MASTER, self.primary().await.port());
+        let mut settings =
+            Redis::builder().config(format!("sentinel monitor {name} 127.0.0.1 {port} 2"));
+        for command in ["PUBLISH", "SUBSCRIBE", "INFO"] {
+            settings = settings.config(format!("sentinel rename-command {name} {command} unheard"));
+        }
+        launch(&settings).await
     }
 
     /// The sentinels.
@@ -137,6 +147,10 @@ impl Sentinel {
             until("the sentinels name the new primary", agrees).await;
         }
     }
+}
+
+async fn launch(settings: &RedisBuilder) -> io::Result<Redis> {
+    port::retry_async(|| settings.launch("+monitor", &["--sentinel"])).await
 }
 
 async fn primary_port(sentinel: &Redis) -> u16 {
