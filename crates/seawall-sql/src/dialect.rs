@@ -125,6 +125,11 @@ pub(crate) trait Dialect: Send + Sync {
         format!("`{}`", name.replace('`', "``"))
     }
 
+    /// Whether two names, once quoted, are those of one column.
+    fn is_same_name(&self, a: &str, b: &str) -> bool {
+        a.eq_ignore_ascii_case(b)
+    }
+
     /// The placeholder of a statement's `number`th parameter, counted from 1.
     fn placeholder(&self, _number: usize) -> String {
         "?".into()

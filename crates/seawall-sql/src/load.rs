@@ -15,6 +15,9 @@ use crate::{Row, RowKey, Source};
 /// full batch, and keeps a flood of such keys from multiplying the queries without limit.
 const MOST_SPLITS: usize = 16;
 
+const SPELLED_DIFFERENTLY: &str = "the database answers with a row whose key is spelled \
+                                   differently; ask for the key as it is stored";
+
 /// A key that has no row is left out.
 type Loaded = Vec<(RowKey, Result<Row>)>;
 
@@ -78,23 +81,26 @@ impl<V> RowLoader<V> {
             }
         }
 
-        let mut pending: Vec<_> = keys.chunks(MOST_KEYS).collect();
+        let mut pending: Vec<_> = keys.chunks(MOST_KEYS).map(<[_]>::to_vec).collect();
         let mut splits = 0;
         while let Some(keys) = pending.pop() {
-            match self
-                .fetch(keys, batch.held)
-                .await
-                .and_then(|records| self.assign(keys, &records))
-            {
-                Ok(rows) => loaded.extend(rows),
-                Err(error) if error.kind() != ErrorKind::Row => return Err(error),
-                Err(_) if keys.len() > 1 && splits < MOST_SPLITS => {
-                    splits += 1;
-                    pending.extend(keys.chunks(keys.len().div_ceil(2)));
-                }
-                Err(error) => {
-                    loaded.extend(keys.iter().map(|key| (key.clone(), Err(error.clone()))))
-                }
+            let (suspects, error) = match self.fetch(&keys, batch.held).await {
+                Ok(records) => match self.assign(&keys, &records, &mut loaded) {
+                    Some(suspects) => (suspects, ErrorKind::Row.because(SPELLED_DIFFERENTLY)),
+                    None => continue,
+                },
+                Err(error) if error.kind() == ErrorKind::Row => (keys.clone(), error),
+                Err(error) => return Err(error),
+            };
+            if keys.len() > 1 && splits < MOST_SPLITS {
+                splits += 1;
+                pending.extend(
+                    suspects
+                        .chunks(suspects.len().div_ceil(2))
+                        .map(<[_]>::to_vec),
+                );
+            } else {
+                loaded.extend(suspects.into_iter().map(|key| (key, Err(error.clone()))));
             }
         }
         Ok(loaded)
@@ -119,30 +125,44 @@ impl<V> RowLoader<V> {
         source.database.primary.fetch(sql, &params).await
     }
 
-    /// Gives each row to its key. A row that belongs to none fails them all, because the key that
-    /// found it is not absent, and must not be given a row that is invalidated under another key.
-    fn assign(&self, keys: &[RowKey], records: &Records) -> Result<Loaded> {
+    /// Gives each row to its key. If a row belongs to none, returns the keys that got no row. The
+    /// one that found it is not absent, and cannot have a row that is invalidated under another key.
+    fn assign(
+        &self,
+        keys: &[RowKey],
+        records: &Records,
+        loaded: &mut Loaded,
+    ) -> Option<Vec<RowKey>> {
         let places: HashMap<&RowKey, usize> = keys.iter().zip(0..).collect();
         let mut placed = Vec::with_capacity(records.len());
         for record in records {
             let key = self.source.0.key.of_record(record.as_ref());
-            let Some(&place) = key.as_ref().and_then(|key| places.get(key)) else {
-                return Err(ErrorKind::Row.because(
-                    "the database answers with a row whose key is spelled differently; \
-                     ask for the key as it is stored",
-                ));
-            };
-            placed.push((place, record.as_ref()));
+            placed.extend(
+                key.and_then(|key| places.get(&key))
+                    .map(|&place| (place, record.as_ref())),
+            );
         }
         placed.sort_by_key(|(place, _)| *place);
         let mut buffer = Vec::new();
-        let rows = placed.chunk_by(|a, b| a.0 == b.0).map(|rows| {
+        for rows in placed.chunk_by(|a, b| a.0 == b.0) {
             buffer.clear();
             let written = self.write(rows.iter().map(|(_, record)| *record), &mut buffer);
             let row = written.map(|()| Row::from_valid_json(Bytes::copy_from_slice(&buffer)));
-            (keys[rows[0].0].clone(), row)
-        });
-        Ok(rows.collect())
+            loaded.push((keys[rows[0].0].clone(), row));
+        }
+        if placed.len() == records.len() {
+            return None;
+        }
+        let has_no_row = |at: &usize| {
+            placed
+                .binary_search_by_key(at, |(place, _)| *place)
+                .is_err()
+        };
+        let suspects: Vec<_> = (0..keys.len())
+            .filter(has_no_row)
+            .map(|at| keys[at].clone())
+            .collect();
+        (!suspects.is_empty()).then_some(suspects)
     }
 
     /// Writes one key's rows as its value.

@@ -270,7 +270,11 @@ async fn plan_table(
             order.clear();
         }
     }
-    let is_shown = |name: &String| columns.iter().any(|column| column == name);
+    let is_shown = |name: &String| {
+        columns
+            .iter()
+            .any(|column| pool.dialect.is_same_name(column, name))
+    };
     let read = columns
         .iter()
         .chain(key.iter().filter(|name| !is_shown(name)));

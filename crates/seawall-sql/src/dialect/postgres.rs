@@ -156,6 +156,10 @@ impl Dialect for Postgres {
         format!("\"{}\"", name.replace('"', "\"\""))
     }
 
+    fn is_same_name(&self, a: &str, b: &str) -> bool {
+        a == b
+    }
+
     fn placeholder(&self, number: usize) -> String {
         format!("${number}")
     }

@@ -181,6 +181,27 @@ async fn a_row_is_served_under_one_key_only(server: Server) {
     assert_refuses_alone(&source, "praha", "ćh").await;
 }
 
+on!(a_flood_of_other_spellings_fails_no_real_key: mysql);
+async fn a_flood_of_other_spellings_fails_no_real_key(server: Server) {
+    let ty = "VARCHAR(200) COLLATE utf8mb4_unicode_ci";
+    let source = keyed_by(&server, ty, &["'tea'", "'cafe'"]).await;
+    let aliases: Vec<_> = (1..100)
+        .map(|n| "cafe".to_owned() + &"\u{301}".repeat(n))
+        .collect();
+    let texts: Vec<_> = aliases.iter().map(String::as_str).chain(["tea"]).collect();
+    let executed = async || {
+        let status = server
+            .sql("SHOW GLOBAL STATUS LIKE 'Com_stmt_execute'")
+            .await;
+        status.split_once('\t').unwrap().1.parse::<u32>().unwrap()
+    };
+    let before = executed().await;
+    let mut rows = load(&source, &texts).await;
+    assert_eq!(rows.pop().unwrap(), r#"{"n":0}"#);
+    assert!(rows.iter().all(|row| row.contains("spelled differently")));
+    assert_eq!(executed().await - before, 33);
+}
+
 on!(one_invalidation_covers_every_spelling: sqlite, mysql, postgres);
 async fn one_invalidation_covers_every_spelling(server: Server) {
     server.sql(server.pick("", "", ICU)).await;

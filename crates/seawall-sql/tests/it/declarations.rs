@@ -107,6 +107,14 @@ async fn names_need_no_quoting(server: Server) {
     }
 }
 
+on!(a_column_is_named_as_it_is_declared: sqlite, mysql);
+async fn a_column_is_named_as_it_is_declared(server: Server) {
+    server.products(1).await;
+    let declaration = Declaration::table("products", ["id"], ["ID", "Price"]);
+    let source = server.connect().await.prepare(&declaration).await.unwrap();
+    assert_eq!(load_one(&source, "0").await, r#"{"ID":0,"Price":100}"#);
+}
+
 on!(a_query_joins_and_lists_its_keys: sqlite, mysql, postgres);
 async fn a_query_joins_and_lists_its_keys(server: Server) {
     server.products(4).await;

@@ -167,6 +167,7 @@ async fn types_of_one_database(server: Server) {
         ("LONGTEXT COLLATE utf8mb4_bin", "'[1]'", r#""[1]""#),
         ("VARCHAR(9) CHARACTER SET latin1", "'Né'", r#""Né""#),
         ("CHAR(9) CHARACTER SET gbk", "'世界'", r#""世界""#),
+        ("TEXT CHARACTER SET utf16", "'🌊'", r#""🌊""#),
         ("BINARY(3)", "'a'", r#""YQAA""#),
         ("LONGBLOB", "'abc'", r#""YWJj""#),
     ];
