@@ -2,18 +2,23 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
+use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use redis::aio::ConnectionLike;
 use seawall::{Seawall, raw};
 use seawall_sql::Database;
+use tokio::time::timeout;
 
 use super::{ConfigFile, Verdict, say};
 use crate::config::Config;
-use crate::gateway::{explain, open_database, prepare, reach_redis};
+use crate::gateway::{explain, open_database, open_wall, prepare, require_redis};
 
 /// Keys looked at on each Redis primary, so that a check of a huge Redis stays short.
 const SCANNED_KEYS: usize = 100_000;
+
+/// The library's raw connections have no timeout of their own.
+const REDIS_PATIENCE: Duration = Duration::from_secs(120);
 
 /// Rows that are loaded from each cache, as a trial.
 const TRIED_KEYS: usize = 20;
@@ -43,10 +48,17 @@ pub async fn run(file: ConfigFile) -> Result<Verdict> {
         usable &= check_cache(&config, &database, name.get_ref(), &mut report).await?;
     }
     match &config.redis {
-        Some(redis) => match check_redis(&config, redis, &mut report).await {
-            Ok(()) => {}
-            Err(why) => report.problem("redis", format_args!("{why:#}"))?,
-        },
+        Some(redis) => {
+            let wall = open_wall(&config).await?;
+            let outcome = timeout(
+                REDIS_PATIENCE,
+                check_redis(&wall, &config, redis, &mut report),
+            )
+            .await;
+            if let Err(why) = outcome.context("it stopped answering").flatten() {
+                report.problem("redis", format_args!("{why:#}"))?;
+            }
+        }
         None => report.note(
             "redis",
             "none: an invalidation reaches only the gateway it is sent to",
@@ -132,11 +144,12 @@ async fn check_cache(
 }
 
 async fn check_redis(
+    wall: &Seawall,
     config: &Config,
     redis: &crate::config::Redis,
     report: &mut Report,
 ) -> Result<()> {
-    let wall = reach_redis(config).await?;
+    require_redis(wall)?;
     for node in wall.stats().redis {
         let subject = &format!("redis {}", node.address);
         report.ok(subject, "connected")?;
@@ -153,11 +166,7 @@ async fn check_redis(
         scanned: 0,
         foreign: BTreeMap::new(),
     };
-    for (_, mut primary) in wall
-        .redis()
-        .map(|redis| redis.primaries())
-        .unwrap_or_default()
-    {
+    for (_, mut primary) in wall.redis().iter().flat_map(raw::Redis::primaries) {
         if let Err(why) = survey.scan(&mut primary).await {
             return report.note(
                 "redis",

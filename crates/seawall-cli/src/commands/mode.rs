@@ -17,7 +17,7 @@ use tokio::time::timeout;
 
 use super::{ConfigFile, Verdict, say};
 use crate::config::{Address, Config};
-use crate::gateway::reach_redis;
+use crate::gateway::{open_wall, require_redis};
 use crate::limits::HTTP_BODY_BYTES;
 
 #[derive(clap::Args)]
@@ -59,7 +59,8 @@ pub async fn run(arguments: Arguments) -> Result<Verdict> {
 }
 
 async fn through_redis(config: &Config, name: &str, mode: Option<Mode>) -> Result<Mode> {
-    let wall = reach_redis(config).await?;
+    let wall = open_wall(config).await?;
+    require_redis(&wall)?;
     let cache = wall
         .cache::<String, ()>(name)
         .load(|_| async { Ok::<_, Infallible>(None) });

@@ -9,7 +9,7 @@ use seawall::{Cache, Mode};
 use seawall_sql::{Row, RowKey, Source};
 
 use super::{ConfigFile, Verdict, say, told_to_stop};
-use crate::gateway::{explain, open_database, prepare, reach_redis};
+use crate::gateway::{explain, open_database, open_wall, prepare, require_redis};
 use crate::key_file;
 
 /// Keys listed and loaded at a time: enough to keep the origin's default budget busy.
@@ -57,7 +57,8 @@ pub async fn run(arguments: Arguments) -> Result<Verdict> {
         "[cache.{name}] is a query with no `keys_from`, so its keys cannot be listed; give --keys"
     );
 
-    let wall = reach_redis(&config).await?;
+    let wall = open_wall(&config).await?;
+    require_redis(&wall)?;
     let settings = cache_config.settings();
     let loader = source.loader(settings.settle);
     let cache = source

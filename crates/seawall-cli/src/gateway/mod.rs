@@ -177,7 +177,7 @@ impl Gateway {
 }
 
 /// Succeeds while Redis is down: the library keeps trying.
-async fn open_wall(config: &Config) -> Result<Seawall> {
+pub async fn open_wall(config: &Config) -> Result<Seawall> {
     let Some(redis) = &config.redis else {
         return Ok(Seawall::local());
     };
@@ -204,14 +204,13 @@ async fn open_wall(config: &Config) -> Result<Seawall> {
 }
 
 /// For commands that are of no use without Redis.
-pub async fn reach_redis(config: &Config) -> Result<Seawall> {
-    let wall = open_wall(config).await?;
+pub fn require_redis(wall: &Seawall) -> Result<()> {
     let nodes = wall.stats().redis;
     ensure!(
         !nodes.is_empty() && nodes.iter().all(|node| node.up),
         "cannot reach Redis"
     );
-    Ok(wall)
+    Ok(())
 }
 
 pub async fn open_database(config: &Config) -> Result<Database> {

@@ -4,6 +4,7 @@ mod admin;
 mod connection;
 mod guard;
 mod invalidate;
+mod pieces;
 mod problem;
 mod read;
 mod target;

@@ -75,7 +75,8 @@ impl Problem {
         self.json_with(())
     }
 
-    fn json_with(&self, members: impl Serialize) -> String {
+    /// With the fields of `members` beside the standard ones.
+    pub fn json_with(&self, members: impl Serialize) -> String {
         #[derive(Serialize)]
         struct Body<'a, T> {
             r#type: &'a str,
@@ -98,8 +99,8 @@ impl Problem {
         .expect("the members have text for names")
     }
 
-    /// The response, with the fields of `members` beside the standard ones.
-    pub fn respond_with(&self, members: impl Serialize) -> Response {
+    /// This problem's status and headers, around `body`.
+    pub fn respond(&self, body: axum::body::Body) -> Response {
         let content_type = [(
             CONTENT_TYPE,
             HeaderValue::from_static("application/problem+json"),
@@ -109,19 +110,13 @@ impl Problem {
             Kind::Token => Some([(WWW_AUTHENTICATE, "Bearer")]),
             _ => None,
         };
-        (
-            self.kind.status(),
-            content_type,
-            advice,
-            self.json_with(members),
-        )
-            .into_response()
+        (self.kind.status(), content_type, advice, body).into_response()
     }
 }
 
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
-        self.respond_with(())
+        self.respond(self.json().into())
     }
 }
 

@@ -4,17 +4,16 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::body::{Body, Bytes};
+use axum::body::Body;
 use axum::extract::State;
 use axum::http::header::{AGE, CACHE_CONTROL, CACHE_STATUS, CONTENT_TYPE, ETAG, IF_NONE_MATCH};
 use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use futures_util::future::join_all;
 use seawall::Source;
-use serde::{Serialize, Serializer};
-use serde_json::value::RawValue;
-use xxhash_rust::xxh3::xxh3_64;
+use serde_json::json;
 
+use super::pieces::Pieces;
 use super::problem::{Kind, Problem};
 use super::target::{self, Target};
 use crate::gateway::Gateway;
@@ -36,7 +35,7 @@ pub async fn one(
     };
     let found = found.map_err(|error| Problem::from(&error))?;
     let response = match &found.value {
-        Some(row) => json(row.json().clone(), row.hash(), request),
+        Some(row) => json(row.hash(), row.json().clone().into(), request),
         None => Problem::new(
             Kind::Absent,
             format_args!("{} has no key {key}", served.name),
@@ -76,38 +75,25 @@ pub async fn many(target: Target, request: HeaderMap) -> Result<Response, Proble
         false => cache.lookup_many(valid.cloned().collect::<Vec<_>>()).await,
     };
 
-    let mut outcome = Outcome::default();
-    let (mut rest, mut first_problem) = (answers.iter(), None);
+    let (mut values, mut failed, mut rest) = (Vec::new(), Vec::new(), answers.iter());
     for (spelling, key) in spellings.iter().zip(&keys) {
-        let problem = match key
+        match key
             .as_ref()
             .map(|_| rest.next().expect("each valid key has an answer"))
         {
-            Ok(Ok(found)) => {
-                let row = found
-                    .value
-                    .as_ref()
-                    .map(|row| serde_json::from_slice(row.json()));
-                outcome.values.0.push((
-                    spelling,
-                    row.transpose()
-                        .map_err(|error| Problem::new(Kind::Origin, error))?,
-                ));
-                continue;
-            }
-            Ok(Err(error)) => Problem::from(error),
-            Err(error) => Problem::invalid(error),
-        };
-        first_problem.get_or_insert_with(|| problem.clone());
-        outcome.failed.insert(spelling, problem);
-    }
-    let response = match first_problem {
-        Some(problem) => problem.respond_with(outcome),
-        None => {
-            let body = serde_json::to_vec(&outcome.values).expect("the keys are text");
-            let hash = xxh3_64(&body);
-            json(body.into(), hash, &request)
+            Ok(Ok(found)) => values.push((spelling, found.value.as_ref().map(|row| row.json()))),
+            Ok(Err(error)) => failed.push((spelling, Problem::from(error))),
+            Err(error) => failed.push((spelling, Problem::invalid(error))),
         }
+    }
+    let values = Pieces::object(values);
+    let response = match failed.first() {
+        Some((_, first)) => {
+            let failed: BTreeMap<_, _> = failed.iter().cloned().collect();
+            let problem = first.json_with(json!({ "failed": failed }));
+            first.respond(values.inside(&problem, "values").into())
+        }
+        None => json(values.hash(), values.into(), &request),
     };
     // The headers speak for the least fresh of the answers.
     let found = answers.iter().flatten();
@@ -119,22 +105,6 @@ pub async fn many(target: Target, request: HeaderMap) -> Result<Response, Proble
         Some((source, age)) => with_status(response, source, age, forced),
         None => response,
     })
-}
-
-#[derive(Default, Serialize)]
-struct Outcome<'a> {
-    failed: BTreeMap<&'a str, Problem>,
-    values: Values<'a>,
-}
-
-/// An object by key, in the order asked.
-#[derive(Default)]
-struct Values<'a>(Vec<(&'a str, Option<&'a RawValue>)>);
-
-impl Serialize for Values<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.0.iter().copied())
-    }
 }
 
 fn distance(source: Source) -> u8 {
@@ -164,7 +134,7 @@ fn with_status(mut response: Response, source: Source, age: Duration, forced: bo
 }
 
 /// 200 with `body`, or 304 if the client has it.
-fn json(body: Bytes, hash: u64, request: &HeaderMap) -> Response {
+fn json(hash: u64, body: Body, request: &HeaderMap) -> Response {
     let mut tag = [b'"'; 18];
     for (place, digit) in tag[1..17].iter_mut().enumerate() {
         *digit = b"0123456789abcdef"[(hash >> (4 * place)) as usize % 16];
@@ -175,7 +145,7 @@ fn json(body: Bytes, hash: u64, request: &HeaderMap) -> Response {
     if list(request, IF_NONE_MATCH).any(known) {
         *response.status_mut() = StatusCode::NOT_MODIFIED;
     } else {
-        *response.body_mut() = body.into();
+        *response.body_mut() = body;
         response.headers_mut().insert(
             CONTENT_TYPE,
             const { HeaderValue::from_static("application/json") },

@@ -163,6 +163,10 @@ async fn check_says_what_redis_refuses() {
         0,
         &["refuses CLIENT TRACKING", "refuses INFO", "could not look"],
     );
+    redis
+        .cmd::<()>(&["ACL", "SETUSER", "app", "-@scripting"])
+        .await;
+    shop.run("check").await.expect(2, &["no permissions"]);
 }
 
 #[tokio::test]

@@ -12,9 +12,11 @@ use tokio::process::{Child, Command};
 
 use crate::wire::{self, Response, Wire};
 
-/// The start of a config for [`Shop`]. Text that follows it joins `[cache.product]`.
+/// The start of a config for [`Shop`]. Text that follows it joins `[cache.product]`, whose
+/// deadline is one that a loaded machine does not trip.
 pub const PRODUCT: &str = "[origin]\nurl = \"sqlite://shop.db\"\n\
-    [cache.product]\ntable = \"products\"\nkey = \"id\"\ncolumns = [\"id\", \"name\", \"price\"]\n";
+    [cache.product]\ntable = \"products\"\nkey = \"id\"\ncolumns = [\"id\", \"name\", \"price\"]\n\
+    deadline = \"1m\"\n";
 
 pub const TAG: &str = "[cache.tag]\ntable = \"tags\"\nkey = \"name\"\ncolumns = [\"name\"]\n";
 

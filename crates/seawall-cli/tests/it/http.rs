@@ -177,18 +177,17 @@ async fn each_way_to_invalidate_brings_the_new_row() {
 async fn a_hold_covers_a_writer_that_dies_before_it_invalidates() {
     let shop = Shop::new().await;
     let gateway = shop
-        .serve(&format!("{PRODUCT}hold = \"300ms\"\nttl = \"1h\""))
+        .serve(&format!("{PRODUCT}hold = \"3s\"\nttl = \"1h\"\nsettle = 0"))
         .await;
     let hold = gateway.send("POST /v1/product/7/hold").await.json();
-    assert_eq!(hold["expires_in"], 0.3);
-    gateway.get("/v1/product/7").await;
+    assert_eq!(hold["expires_in"], 3.0);
     let renew = format!(
         "POST /v1/product/7/hold?hold={}",
         hold["id"].as_str().unwrap()
     );
     assert_eq!(gateway.send(&renew).await.json(), hold);
+    assert_eq!(gateway.get("/v1/product/7").await.body, product(7));
     shop.set_price(7, 1).await;
-    gateway.send(&renew).await;
     gateway
         .until_it_serves("/v1/product/7", &priced(7, 1))
         .await;

@@ -14,7 +14,7 @@ async fn a_wrong_config_is_named_before_anything_listens() {
     for (config, phrases) in [
         (
             format!("{PRODUCT}tll = \"5m\""),
-            ["seawall.toml: line 10", "`tll`"],
+            ["seawall.toml: line 11", "`tll`"],
         ),
         (
             PRODUCT.replace("products", "goods"),
@@ -109,7 +109,8 @@ async fn a_reload_applies_a_right_config_and_keeps_what_is_warm() {
 #[tokio::test]
 async fn a_reload_withdraws_a_column_and_a_token() {
     let (shop, redis) = (Shop::new().await, Redis::start().await.unwrap());
-    let rest = format!("{}{PRODUCT}", redis_section_at(&redis.url()));
+    let redis_section = redis_section_at(&redis.url());
+    let rest = format!("{redis_section}{PRODUCT}pinned = [1]\nfilter = \"lanes\"");
     let gateway = shop.serve(&format!("token = \"old\"\n{rest}")).await;
     let mut wire = gateway.connect().await;
     wire.ask("AUTH old").await;
@@ -127,20 +128,20 @@ async fn a_reload_withdraws_a_column_and_a_token() {
         wire.ask("GET product:7").await,
         r#"{"id":7,"name":"product 7"}"#
     );
-    let metrics = gateway
-        .get("/metrics\nAuthorization: Bearer new")
-        .await
-        .body;
-    assert_eq!(metrics.matches("seawall_local_entries{").count(), 1);
+    until("the old cache and its background work are gone", || async {
+        let stats = gateway
+            .get("/stats\nAuthorization: Bearer new")
+            .await
+            .json();
+        stats["caches"].as_array().unwrap().len() == 1
+    })
+    .await;
 }
 
 async fn behind_a_proxy() -> (Shop, Redis, Proxy, Gateway) {
     let (shop, redis) = (Shop::new().await, Redis::start().await.unwrap());
     let proxy = Proxy::start(redis.port()).await.unwrap();
-    let config = format!(
-        "{}{PRODUCT}deadline = \"1m\"",
-        redis_section_at(&redis.url_via(&proxy))
-    );
+    let config = format!("{}{PRODUCT}", redis_section_at(&redis.url_via(&proxy)));
     let gateway = shop.serve(&config).await;
     (shop, redis, proxy, gateway)
 }

@@ -283,6 +283,11 @@ async fn large_replies_take_memory_only_as_they_are_read() {
             assert_eq!(wire.reply().await, row);
         }
     }
+    // Spellings of one key: 30 MB.
+    let keys: String = (1..=300)
+        .map(|width| format!("key={:0width$}&", 1))
+        .collect();
+    assert!(gateway.get(&format!("/v1/big?{keys}")).await.body.len() > 300 * row.len());
     let growth = gateway.process.peak_bytes() - before;
     assert!(growth < 20 << 20, "{growth} bytes");
 }
