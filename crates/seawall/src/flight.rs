@@ -13,9 +13,11 @@
 //!
 //! After a failed load the flight stays "running" through its back-off, with its readers answered.
 
-use crate::{Error, Key, Lookup, Result};
+#[cfg(test)]
+mod interleavings;
+
+use crate::{Error, Key, Lookup, Result, sync::Mutex};
 use foldhash::fast::RandomState;
-use parking_lot::Mutex;
 use std::{
     collections::{HashMap, hash_map::Entry},
     hash::BuildHasher,

@@ -97,3 +97,55 @@ macro_rules! tuple_key {
 tuple_key!(A 0, B 1);
 tuple_key!(A 0, B 1, C 2);
 tuple_key!(A 0, B 1, C 2, D 3);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+    use std::collections::HashSet;
+
+    /// Mostly what the escapes are made of.
+    const TEXT: &str = "(%|:|%3A|%25|3A|25|.){0,6}";
+
+    fn round_trips(key: impl Key) -> bool {
+        Key::parse(&spell(&key)) == Some(key)
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded::cases(1000))]
+
+        #[test]
+        fn parse_undoes_write(a in TEXT, b in TEXT, signed: i128, id: u128) {
+            let uuid = uuid::Uuid::from_u128(id);
+            prop_assert!(round_trips(a.clone()) && round_trips(signed) && round_trips(uuid));
+            prop_assert!(round_trips((a.clone(), b.clone())));
+            prop_assert!(round_trips((signed as i8, a.clone(), uuid, id)));
+            prop_assert!(round_trips(((a, id as u64), (signed, b))));
+        }
+
+        #[test]
+        fn a_tuple_is_parsed_only_from_its_own_number_of_parts(
+            parts in prop::collection::vec(TEXT, 1..5),
+        ) {
+            let pair = <(String, String)>::parse(&join(&parts));
+            prop_assert_eq!(pair.is_some(), parts.len() == 2);
+        }
+    }
+
+    #[test]
+    fn no_two_short_pairs_share_a_spelling() {
+        let pieces = ["", "%", ":", "3A", "25"];
+        let longer = |texts: &HashSet<String>| {
+            let with_each = |text| pieces.map(|piece| format!("{text}{piece}"));
+            texts.iter().flat_map(with_each).collect()
+        };
+        let texts: HashSet<_> = longer(&longer(&longer(&[String::new()].into())));
+        let pairs_with = |a| texts.iter().map(move |b| (String::clone(a), b.clone()));
+        let spellings: HashSet<_> = texts
+            .iter()
+            .flat_map(pairs_with)
+            .map(|it| spell(&it))
+            .collect();
+        assert_eq!(spellings.len(), texts.len().pow(2));
+    }
+}

@@ -43,9 +43,12 @@ pub mod metrics;
 mod mode;
 mod origin;
 pub mod raw;
+#[cfg(test)]
+mod seeded;
 mod settings;
 pub mod stats;
 mod store;
+mod sync;
 pub mod testing;
 mod wall;
 

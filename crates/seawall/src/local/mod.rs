@@ -4,22 +4,25 @@
 //! was voided (see [`tickets`]), and generations, which end all entries in one step.
 
 mod entry;
+#[cfg(test)]
+mod interleavings;
 mod tickets;
 
 pub(crate) use entry::{Entry, Loaded};
 
-use crate::{Key, clock::Time, stats::Count};
+use crate::{
+    Key,
+    clock::Time,
+    stats::Count,
+    sync::{AtomicU32, Mutex},
+};
 use foldhash::fast::RandomState;
-use parking_lot::Mutex;
 use quick_cache::{Lifecycle, OptionsBuilder, Weighter};
 use std::{
     borrow::Borrow,
     collections::HashSet,
     hash::{BuildHasher, Hash},
-    sync::{
-        Arc,
-        atomic::{AtomicU32, Ordering::SeqCst},
-    },
+    sync::{Arc, atomic::Ordering::SeqCst},
 };
 use tickets::{Mark, Stripes};
 

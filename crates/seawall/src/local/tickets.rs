@@ -4,7 +4,7 @@
 //! if the key has not been voided since. Nothing is stored per reader: keys are spread over
 //! stripes, and each stripe remembers its last few voids.
 
-use parking_lot::{Mutex, MutexGuard};
+use crate::sync::{Mutex, MutexGuard};
 
 const STRIPES: usize = 256;
 /// A ticket that more voids than this have passed on its stripe is refused unseen. That takes

@@ -127,3 +127,64 @@ impl Holds {
             .collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+    use std::time::Duration;
+
+    proptest! {
+        #![proptest_config(crate::seeded::cases(300))]
+
+        /// Each step waits, takes or renews a hold, and may release another.
+        #[test]
+        fn a_key_is_held_until_its_last_hold_ends_and_exactly_so_up_to_the_limit(
+            steps in prop::collection::vec((0..20u64, 1..60u64, 1..2000u64, 1..200u64), 1..100),
+        ) {
+            let (mut holds, mut model) = (Holds::default(), HashMap::new());
+            let (mut now, mut folded) = (Time(0), false);
+            for (wait, id, length, release) in steps {
+                now = now + Duration::from_millis(wait);
+                let ends = now + Duration::from_millis(length);
+                holds.add("key", Hold { id: HoldId(id), ends }, Some(HoldId(release)), now);
+                model.retain(|id, ends| *ends > now && *id != release);
+                model.insert(id, ends);
+                folded |= model.len() > MOST_HOLDS;
+
+                let kept: Vec<_> = holds.on("key", now).map(|hold| hold.ends).collect();
+                let mut wanted: Vec<_> = model.values().copied().collect();
+                wanted.sort();
+                prop_assert!(kept.len() <= MOST_HOLDS && kept.is_sorted());
+                prop_assert!(kept.last() >= wanted.last() && (folded || kept == wanted));
+                prop_assert_eq!(holds.first_end("key", now), kept.first().copied());
+                prop_assert_eq!(holds.first_end("other", now), None);
+            }
+        }
+    }
+
+    #[test]
+    fn past_the_limit_of_keys_the_whole_cache_is_held_instead() {
+        let (mut holds, id, now) = (Holds::default(), HoldId(1), Time(0));
+        for key in 1..=MOST_KEYS {
+            holds.add(
+                &key.to_string(),
+                Hold {
+                    id,
+                    ends: Time(key as i64),
+                },
+                None,
+                now,
+            );
+        }
+        assert!(holds.by_key.len() < MOST_KEYS / 2);
+        for key in (1..=MOST_KEYS).step_by(997) {
+            assert!(
+                holds
+                    .first_end(&key.to_string(), Time(key as i64 - 1))
+                    .is_some()
+            );
+        }
+        assert_eq!(holds.first_end("1", Time(MOST_KEYS as i64)), None);
+    }
+}

@@ -165,3 +165,149 @@ impl Log {
         self.pending() == 0 && self.recent.is_empty()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+
+    const LIMIT: usize = 4;
+    const KEYS: usize = 6;
+
+    #[derive(Clone, Copy, Debug)]
+    enum Step {
+        /// A key is written, and its invalidation is sent at once or queued.
+        Write {
+            key: usize,
+            queued: bool,
+        },
+        Retry,
+        /// Of the requests on their way, this one is confirmed.
+        Confirm(usize),
+        /// Loses everything confirmed within the replay window.
+        Failover,
+        Wait(u64),
+    }
+
+    fn step() -> impl Strategy<Value = Step> {
+        prop_oneof![
+            5 => (0..KEYS, any::<bool>()).prop_map(|(key, queued)| Step::Write { key, queued }),
+            2 => Just(Step::Retry),
+            6 => (0..4usize).prop_map(Step::Confirm),
+            1 => Just(Step::Failover),
+            1 => (0..40u64).prop_map(Step::Wait),
+        ]
+    }
+
+    /// An invalidation of one key, or with `None` a clear.
+    #[derive(Clone, Copy)]
+    struct Request {
+        key: Option<usize>,
+        sent: Position,
+        /// How many writes of each key came before it.
+        covers: [u32; KEYS],
+        era: u32,
+    }
+
+    /// The log, used as `invalidate.rs` uses it, beside what is really so.
+    struct Model {
+        log: Log,
+        now: Time,
+        era: u32,
+        writes: [u32; KEYS],
+        on_the_way: Vec<Request>,
+        applied: Vec<(Request, Time)>,
+    }
+
+    impl Model {
+        fn send(&mut self, key: Option<usize>) {
+            let (sent, covers, era) = (self.log.position(), self.writes, self.era);
+            self.on_the_way.push(Request {
+                key,
+                sent,
+                covers,
+                era,
+            });
+        }
+
+        fn take(&mut self, step: Step) {
+            let name = |key: usize| Arc::from(key.to_string());
+            match step {
+                Step::Write { key, queued } => {
+                    self.writes[key] += 1;
+                    match queued {
+                        true => self.log.queue(name(key)),
+                        false => self.send(Some(key)),
+                    }
+                }
+                Step::Retry if self.log.wants_clear() => self.send(None),
+                Step::Retry => {
+                    for key in self.log.next_keys(2) {
+                        self.send(key.parse().ok());
+                    }
+                }
+                Step::Confirm(place) if place < self.on_the_way.len() => {
+                    let request = self.on_the_way.remove(place);
+                    match request.key {
+                        None => self.log.confirm_clear(request.sent),
+                        Some(key) if self.log.confirm(&name(key), request.sent, self.now) => {}
+                        Some(key) => self.log.queue(name(key)),
+                    }
+                    if request.era == self.era || request.key.is_none() {
+                        self.applied.push((request, self.now));
+                    }
+                }
+                Step::Confirm(_) => {}
+                Step::Failover => {
+                    self.era += 1;
+                    // A clear is never lost: whoever remembers it makes it again.
+                    self.applied
+                        .retain(|(it, at)| it.key.is_none() || *at + REPLAY_WINDOW < self.now);
+                    self.log.begin_era(self.now);
+                }
+                Step::Wait(seconds) => self.now = self.now + Duration::from_secs(seconds),
+            }
+        }
+
+        /// Whether Redis has, or is being sent, an invalidation that follows the key's last write.
+        fn is_covered(&self, key: usize) -> bool {
+            let mut requests = self.applied.iter().map(|it| &it.0).chain(&self.on_the_way);
+            let last = self.writes[key];
+            last == 0
+                || requests.any(|it| it.key.is_none_or(|its| its == key) && it.covers[key] == last)
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded::cases(1000))]
+
+        #[test]
+        fn no_invalidation_is_lost_and_the_log_stays_bounded_and_drains(
+            steps in prop::collection::vec(step(), 0..60),
+        ) {
+            let mut model = Model {
+                log: Log::new(LIMIT),
+                now: Time(0),
+                era: 0,
+                writes: [0; KEYS],
+                on_the_way: Vec::new(),
+                applied: Vec::new(),
+            };
+            for step in steps {
+                model.take(step);
+                let log = &model.log;
+                prop_assert!((0..KEYS).all(|key| model.is_covered(key) || log.blocks(&key.to_string())));
+                prop_assert!(log.pending() <= LIMIT && log.recent.len() <= LIMIT);
+                prop_assert!(log.turns.len() <= 2 * LIMIT);
+            }
+            for _ in 0..KEYS {
+                model.take(Step::Retry);
+                while !model.on_the_way.is_empty() {
+                    model.take(Step::Confirm(0));
+                }
+            }
+            prop_assert_eq!(model.log.pending(), 0);
+            prop_assert!((0..KEYS).all(|key| model.is_covered(key)));
+        }
+    }
+}

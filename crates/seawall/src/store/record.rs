@@ -170,3 +170,88 @@ impl<'a> Fields<'a> {
         self.number::<10>(end)?.try_into().ok()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+
+    const RECORD: &[u8] = b"seawall/1 value 100 200 e 5 2.f a1 150 1 0 b@180,c@190\n{}";
+    const STAMP: Stamp = Stamp {
+        epoch: 5,
+        schema: 2,
+        fingerprint: 0xf,
+    };
+
+    fn view(era: Option<u64>, offset: i64) -> View {
+        View {
+            era,
+            offset,
+            sent: Time(0),
+            pushes: true,
+        }
+    }
+
+    #[test]
+    fn only_a_record_with_this_stamp_and_era_has_a_value_but_any_has_its_hold() {
+        let at = Time::from_millis;
+        let read = |stamp, era| read(Some(RECORD), stamp, &view(era, 50));
+        let held_until = Some(at(130));
+        let whole = Content::Record(Record {
+            stored: Some(Stored {
+                payload: Some(b"{}"),
+                id: 100,
+                loaded_at: at(50),
+                fresh_until: at(150),
+            }),
+            lease: Some(Lease {
+                token: 0xa1,
+                retry_at: at(100),
+                backing_off: false,
+            }),
+            held_until,
+        });
+        assert_eq!(read(STAMP, Some(0xe)), whole);
+        assert_eq!(read(STAMP, None), whole);
+        assert_eq!(read(Stamp { schema: 1, ..STAMP }, None), Content::Newer);
+
+        let only_held = Content::Record(Record {
+            held_until,
+            ..Record::default()
+        });
+        assert_eq!(read(STAMP, Some(0xd)), only_held);
+        for (epoch, schema, fingerprint) in [(6, 2, 0xf), (6, 1, 0xf), (5, 3, 0xf), (5, 2, 0)] {
+            assert_eq!(
+                read(
+                    Stamp {
+                        epoch,
+                        schema,
+                        fingerprint
+                    },
+                    None
+                ),
+                only_held
+            );
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded::cases(3000))]
+
+        #[test]
+        fn any_bytes_anywhere_in_a_record_are_read_without_a_panic(
+            place in 0..RECORD.len(),
+            removed in 0..RECORD.len(),
+            inserted in prop_oneof![any::<Vec<u8>>(), "[-0-9f@,. \n]{0,20}".prop_map(Vec::from), "9{15,20}".prop_map(Vec::from)],
+            offset: i64,
+        ) {
+            let mut bytes = RECORD.to_vec();
+            bytes.splice(place..RECORD.len().min(place + removed * removed / 64), inserted);
+            let content = read(Some(&bytes), STAMP, &view(None, offset));
+            prop_assert_eq!(content == Content::Foreign, !is_record(&bytes));
+            if let Content::Record(Record { stored: Some(stored), .. }) = content {
+                prop_assert!(bytes.ends_with(stored.payload.unwrap_or_default()));
+            }
+        }
+    }
+}

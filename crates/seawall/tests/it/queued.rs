@@ -141,12 +141,8 @@ async fn close_delivers_what_is_queued() {
     scene.shop.set(1, 11);
     assert_eq!(a.invalidate(&1).await, Invalidation::Queued);
     a.link.heal();
-    // On a starved machine it may give up, but then it must say so.
-    if a.wall.close().await.is_ok() {
-        all_read(&[&b], 1, Some(11)).await;
-    } else {
-        assert!(scene.is_filled(1).await);
-    }
+    a.wall.close().await.unwrap();
+    all_read(&[&b], 1, Some(11)).await;
 }
 
 #[tokio::test]

@@ -1,0 +1,12 @@
+//! The locks and atomics of flights and L1. Unit tests get ones at which `shuttle` switches threads.
+
+#[cfg(test)]
+pub(crate) mod scheduled;
+
+#[cfg(test)]
+pub(crate) use scheduled::{AtomicU32, Mutex, MutexGuard};
+#[cfg(not(test))]
+pub(crate) use {
+    parking_lot::{Mutex, MutexGuard},
+    std::sync::atomic::AtomicU32,
+};
