@@ -65,3 +65,7 @@ pub use settings::{Settings, check_name};
 pub use stats::{CacheStats, Stats};
 pub use store::{HoldId, Invalidation};
 pub use wall::{Seawall, SeawallBuilder};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/promises.md")]
+struct PromisesPage;
