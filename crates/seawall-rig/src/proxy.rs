@@ -31,6 +31,8 @@ const REPLIES: Direction = 1;
 
 #[derive(Debug, Default)]
 struct Gates {
+    /// The port that new connections go to.
+    target: u16,
     cut: bool,
     /// Raised to close every connection accepted before.
     generation: u64,
@@ -70,7 +72,8 @@ impl Proxy {
         })
         .await?;
         let link = Arc::<Link>::default();
-        let accepting = tokio::spawn(Arc::clone(&link).accept(listener, target));
+        link.gates.send_modify(|gates| gates.target = target);
+        let accepting = tokio::spawn(Arc::clone(&link).accept(listener));
         Ok(Self {
             link,
             port,
@@ -81,6 +84,11 @@ impl Proxy {
     /// Its port on 127.0.0.1.
     pub fn port(&self) -> u16 {
         self.port.number()
+    }
+
+    /// Sends new connections to another port, as when a name moves in a failover. Open ones stay.
+    pub fn retarget(&self, target: u16) {
+        self.link.gates.send_modify(|gates| gates.target = target);
     }
 
     /// Closes every connection, dropping what was held, and hangs up on new ones until healed.
@@ -210,7 +218,7 @@ impl Drop for Proxy {
 }
 
 impl Link {
-    async fn accept(self: Arc<Self>, listener: TcpListener, target: u16) {
+    async fn accept(self: Arc<Self>, listener: TcpListener) {
         // Owned here, so that aborting this task ends them all.
         let mut connections = JoinSet::new();
         loop {
@@ -226,7 +234,7 @@ impl Link {
                     generation: gates.generation,
                     awaiting_reply: Mutex::default(),
                 };
-                connections.spawn(connection.relay(client, target));
+                connections.spawn(connection.relay(client, gates.target));
             }
         }
     }

@@ -91,3 +91,18 @@ async fn a_delay_applies_each_way() {
     assert_eq!(reply(&mut client).await, "+PONG");
     assert!(sent.elapsed() >= Duration::from_millis(60));
 }
+
+#[tokio::test]
+async fn a_new_target_takes_only_new_connections() {
+    let (_first, proxy, mut old) = link().await;
+    old.write_all(b"INCRBY n 10\r\n").await.unwrap();
+    assert_eq!(reply(&mut old).await, ":10");
+
+    let second = Redis::start().await.unwrap();
+    proxy.retarget(second.port());
+    let mut new = connect(&proxy).await;
+    for (client, count) in [(&mut old, ":11"), (&mut new, ":1")] {
+        client.write_all(b"INCR n\r\n").await.unwrap();
+        assert_eq!(reply(client).await, count);
+    }
+}
