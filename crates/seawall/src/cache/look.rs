@@ -182,7 +182,7 @@ impl<K: Key, V: Send + Sync + 'static> Core<K, V> {
         let found = record
             .stored
             .as_ref()
-            .and_then(|stored| self.decode(stored, held_until));
+            .and_then(|stored| self.decode(key, stored, held_until));
         match (&found, &record.stored) {
             (Some(found), Some(stored)) => {
                 let bytes = key_bytes + stored.payload.map_or(0, <[u8]>::len);
@@ -208,7 +208,7 @@ impl<K: Key, V: Send + Sync + 'static> Core<K, V> {
     }
 
     /// A payload that does not decode is a miss.
-    fn decode(&self, stored: &Stored<'_>, held_until: Option<Time>) -> Option<Loaded<V>> {
+    fn decode(&self, key: &K, stored: &Stored<'_>, held_until: Option<Time>) -> Option<Loaded<V>> {
         let value = stored
             .payload
             .map(|payload| self.hooks.codec.decode(payload).map(Arc::new))
@@ -218,7 +218,11 @@ impl<K: Key, V: Send + Sync + 'static> Core<K, V> {
         let fresh_until = stored
             .fresh_until
             .min(stored.loaded_at + self.longest_ttl(value.is_some()));
-        let fresh_until = held_until.map_or(fresh_until, |end| end.min(fresh_until));
+        let fresh_until = held_until.map_or(fresh_until, |end| {
+            let redis_key = self.keyspace.redis_key(key);
+            self.keyspace
+                .end_of_held(&redis_key, stored.loaded_at, end.min(fresh_until))
+        });
         Some(Loaded {
             value,
             loaded_at: stored.loaded_at,

@@ -45,14 +45,25 @@ pub(crate) struct Hold {
     pub ends: Time,
 }
 
-/// Earliest first.
 #[derive(Debug, Default)]
-struct List(Vec<Hold>);
+struct List {
+    /// Earliest first.
+    holds: Vec<Hold>,
+    /// The end of the latest hold that has run out and been removed.
+    ended: Option<Time>,
+}
 
 impl List {
+    fn expire(&mut self, now: Time) {
+        let over = self.holds.partition_point(|hold| hold.ends <= now);
+        let last = self.holds.drain(..over).next_back();
+        self.ended = self.ended.max(last.map(|hold| hold.ends));
+    }
+
     fn add(&mut self, hold: Hold, now: Time) {
-        let holds = &mut self.0;
-        holds.retain(|other| other.ends > now && other.id != hold.id);
+        self.expire(now);
+        let holds = &mut self.holds;
+        holds.retain(|other| other.id != hold.id);
         holds.insert(holds.partition_point(|other| other.ends <= hold.ends), hold);
         if holds.len() > MOST_HOLDS {
             // Folds one hold into the next, which takes a new id so that it cannot be ended early.
@@ -77,7 +88,7 @@ impl Holds {
             self.sweep(now);
         }
         let list = self.by_key.entry(key.into()).or_default();
-        list.0.retain(|other| Some(other.id) != release);
+        list.holds.retain(|other| Some(other.id) != release);
         list.add(hold, now);
     }
 
@@ -93,12 +104,15 @@ impl Holds {
 
     /// Runs when the map has doubled, so its cost is constant per hold.
     fn sweep(&mut self, now: Time) {
-        self.by_key
-            .retain(|_, list| list.0.last().is_some_and(|last| last.ends > now));
+        self.by_key.retain(|_, list| {
+            list.expire(now);
+            self.whole_cache.ended = self.whole_cache.ended.max(list.ended);
+            !list.holds.is_empty()
+        });
         if self.by_key.len() >= MOST_KEYS / 2 {
             for hold in std::mem::take(&mut self.by_key)
                 .into_values()
-                .flat_map(|list| list.0)
+                .flat_map(|list| list.holds)
             {
                 self.add_to_all(hold.ends, now);
             }
@@ -106,18 +120,26 @@ impl Holds {
         self.sweep_at = (self.by_key.len() * 2).max(1024);
     }
 
-    /// The holds on `key`, with those on the whole cache.
+    /// The key's holds, and those on the whole cache.
+    fn lists(&self, key: &str) -> impl Iterator<Item = &List> {
+        self.by_key.get(key).into_iter().chain([&self.whole_cache])
+    }
+
     fn on(&self, key: &str, now: Time) -> impl Iterator<Item = &Hold> {
-        self.by_key
-            .get(key)
-            .into_iter()
-            .chain([&self.whole_cache])
-            .flat_map(|list| &list.0)
+        self.lists(key)
+            .flat_map(|list| &list.holds)
             .filter(move |hold| hold.ends > now)
     }
 
     pub fn first_end(&self, key: &str, now: Time) -> Option<Time> {
         self.on(key, now).map(|hold| hold.ends).min()
+    }
+
+    /// When a held value that was `loaded` then must end, which may be in the past.
+    pub fn end_for(&self, key: &str, loaded: Time) -> Option<Time> {
+        let ended = self.lists(key).filter_map(|list| list.ended);
+        let ended = ended.filter(|&end| end > loaded);
+        ended.chain(self.first_end(key, loaded)).min()
     }
 
     /// As the scripts take them.

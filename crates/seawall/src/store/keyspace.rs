@@ -189,6 +189,13 @@ impl Keyspace {
         self.holds.lock().first_end(redis_key, now)
     }
 
+    /// When a value that was `loaded` during a hold ends, if Redis says `in_redis`. That can be late,
+    /// by the error in a writer's estimate of Redis's time; this process's own holds are exact.
+    pub fn end_of_held(&self, redis_key: &str, loaded: Time, in_redis: Time) -> Time {
+        let own = self.holds.lock().end_for(redis_key, loaded);
+        own.map_or(in_redis, |own| own.min(in_redis))
+    }
+
     pub(super) fn change_log<T>(&self, change: impl FnOnce(&mut Log) -> T) -> T {
         let mut log = self.log.lock();
         let before = log.pending();

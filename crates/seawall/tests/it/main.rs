@@ -2,6 +2,7 @@
 
 mod age;
 mod clearing;
+mod delays;
 mod flights;
 mod holds;
 mod memory;
