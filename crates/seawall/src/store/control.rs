@@ -5,7 +5,7 @@ use super::{
     link::{Call, Link, Reply},
     random_id, scripts,
 };
-use crate::Mode;
+use crate::{Mode, clock::Time};
 use parking_lot::Mutex;
 use std::{
     sync::atomic::{AtomicU8, Ordering::SeqCst},
@@ -139,8 +139,12 @@ impl Keyspace {
         if shared.epoch != known.epoch {
             let cleared = shared.cleared_at > known.cleared_at;
             if cleared {
-                let ends = reply.view.local(shared.cleared_at) + self.settings.lock().settle;
-                self.holds.lock().add_to_all(ends, self.store.clock.now());
+                // Counted from the reply's arrival, so it errs late. Ending early would let a lagging
+                // replica's row be cached for its whole TTL.
+                let now = self.store.clock.now();
+                let ago = Time::from_millis(reply.now - 1) - Time::from_millis(shared.cleared_at);
+                let ends = now - ago + self.settings.lock().settle;
+                self.holds.lock().add_to_all(ends, now);
             }
             // In this order, a read under the old epoch has a ticket that the notice voids.
             self.epoch.store(shared.epoch, SeqCst);

@@ -7,8 +7,6 @@ use seawall::{Invalidation, Source};
 use seawall_rig::until;
 use std::{convert::Infallible, pin::pin};
 
-const EPOCH_KEY: &str = "seawall:cache:price";
-
 async fn has_dropped(instance: &Instance, id: u32) {
     until("it has dropped the key", || async {
         instance.get_local(&id).is_none()

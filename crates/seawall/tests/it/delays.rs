@@ -2,6 +2,9 @@
 
 use crate::scene::*;
 use crate::shop::price;
+use seawall::Mode;
+use std::time::Duration;
+use tokio::time::sleep;
 
 #[tokio::test]
 async fn a_writers_own_hold_ends_on_time_though_redis_has_it_end_late() {
@@ -23,4 +26,25 @@ async fn a_writers_own_hold_ends_on_time_though_redis_has_it_end_late() {
     // Adding a hold forgets those that have ended.
     writer.invalidate_many(2..2000).await;
     assert_eq!(price(&writer, 1).await, Some(11));
+}
+
+#[tokio::test]
+async fn the_hold_of_a_clear_is_not_cut_short_by_a_slow_request_for_the_epoch() {
+    let scene = Scene::start().await;
+    let [a, b] = scene.instances().await;
+    let held = b.link.hold_request(EPOCH_KEY);
+    let clear = async {
+        held.await;
+        // Real time, because a request carries the test's clock with it.
+        sleep(Duration::from_millis(100)).await;
+        let (seconds, micros): (u64, u64) = scene.fleet.redis.cmd(&["TIME"]).await;
+        a.clear().await;
+        b.link.release_requests();
+        seconds * 1000 + micros / 1000
+    };
+    let (_, cleared_after) = tokio::join!(b.set_mode(Mode::Normal), clear);
+
+    price(&b, 1).await;
+    let end = scene.header(1).await.holds[0].1;
+    assert!(end >= cleared_after + SETTLE.as_millis() as u64);
 }

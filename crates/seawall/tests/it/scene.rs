@@ -16,6 +16,7 @@ pub const DEADLINE: Duration = LONG.saturating_mul(1000);
 /// Far more than a test takes, and far less than any of those.
 pub const MARGIN: Duration = Duration::from_secs(120);
 
+pub const EPOCH_KEY: &str = "seawall:cache:price";
 /// What only a request to fill a value contains.
 pub const FILL: &str = "\r\nvalue ";
 
