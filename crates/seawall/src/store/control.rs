@@ -85,6 +85,7 @@ impl Keyspace {
     /// Reads the key on every push, and often enough besides that a lost push stays within
     /// `local_ttl`.
     pub(super) async fn follow_control(&self, link: &Link) {
+        let mut resolved = 0;
         loop {
             let doubts = self.doubts.load(SeqCst);
             let synced = if self.doubts_checked.load(SeqCst) > 0 {
@@ -93,6 +94,12 @@ impl Keyspace {
                 // The first load should already know its share of the fleet's budget.
                 tokio::join!(self.sync_control(link), self.store.count_instances(link)).0
             };
+            if synced {
+                resolved = doubts;
+            }
+            // On Cluster the last epoch stands, or one dead shard would take the others with it.
+            self.epoch_unknown
+                .store(resolved < doubts && !link.is_cluster(), SeqCst);
             self.doubts_checked.store(doubts, SeqCst);
             self.checked.notify_waiters();
             let pause = if synced {

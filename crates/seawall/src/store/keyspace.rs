@@ -57,11 +57,14 @@ pub(crate) struct Keyspace {
     /// Zero until it has been read.
     pub(super) epoch: AtomicU64,
     pub(super) control_changed: Notify,
-    /// Counts the times that the epoch was in doubt: at the start, and on each new connection.
+    /// Counts the times that the epoch was in doubt: at the start, on each new connection, and on
+    /// each push of its key.
     pub(super) doubts: AtomicU64,
     /// How many of those an attempt to read it has followed, whatever came of the attempt.
     pub(super) doubts_checked: AtomicU64,
     pub(super) checked: Notify,
+    /// No attempt since the last doubt has succeeded, so any record may be from before a clear.
+    pub(super) epoch_unknown: AtomicBool,
 }
 
 impl Keyspace {
@@ -82,6 +85,7 @@ impl Keyspace {
             doubts: AtomicU64::new(store.link.is_some().into()),
             doubts_checked: AtomicU64::new(0),
             checked: Notify::new(),
+            epoch_unknown: AtomicBool::new(false),
             store,
         })
     }
@@ -137,8 +141,14 @@ impl Keyspace {
             .for_each(|member| member.notice(notice));
     }
 
-    /// Waits until the epoch and mode have been read since the last new connection, or Redis has
-    /// proved to be away.
+    /// Makes reads of records wait until the epoch has been read again.
+    pub(super) fn doubt_epoch(&self) {
+        self.doubts.fetch_add(1, SeqCst);
+        self.control_changed.notify_one();
+    }
+
+    /// Waits until the epoch and mode have been read since the last doubt, or Redis has proved to be
+    /// away.
     pub async fn ready(&self) {
         let doubts = self.doubts.load(SeqCst);
         let is_ready =
@@ -155,7 +165,12 @@ impl Keyspace {
     /// missed while there was no connection, so this waits to learn of it.
     pub async fn still_in(&self, epoch: u64) -> bool {
         self.ready().await;
-        self.epoch.load(SeqCst) == epoch
+        self.known_epoch() == Some(epoch)
+    }
+
+    fn known_epoch(&self) -> Option<u64> {
+        let known = !self.epoch_unknown.load(SeqCst);
+        Some(self.epoch.load(SeqCst)).filter(|&epoch| known && epoch != 0)
     }
 
     pub fn mode(&self) -> Mode {
@@ -181,7 +196,7 @@ impl Keyspace {
         if self.log_pending.load(SeqCst) && self.log.lock().blocks(redis_key) {
             return None;
         }
-        Some(self.epoch.load(SeqCst)).filter(|&epoch| epoch != 0)
+        self.known_epoch()
     }
 
     /// The end of this process's first hold on the key.

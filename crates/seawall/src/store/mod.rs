@@ -150,7 +150,7 @@ impl Store {
             .split_once(':')?
         {
             ("seawall", own) => match own.split_once(':')? {
-                ("cache", name) => keyspace(name)?.control_changed.notify_one(),
+                ("cache", name) => keyspace(name)?.doubt_epoch(),
                 ("inserts", name) => keyspace(name)?.tell(Notice::Announced),
                 _ => {}
             },
@@ -187,17 +187,26 @@ impl Events for Store {
         }
     }
 
+    fn connecting(&self) {
+        for keyspace in self.keyspaces() {
+            // The epoch can be read only once `connected` has come.
+            keyspace.doubts.fetch_add(1, SeqCst);
+            keyspace.tell(Notice::Untracked {
+                records_lost: false,
+            });
+        }
+    }
+
     fn connected(&self, new_era: bool) {
         let keyspaces = self.keyspaces();
         if new_era {
             self.begin_refill(&keyspaces);
         }
         for keyspace in keyspaces {
-            keyspace.doubts.fetch_add(1, SeqCst);
+            keyspace.doubt_epoch();
             keyspace.tell(Notice::Untracked {
                 records_lost: new_era,
             });
-            keyspace.control_changed.notify_one();
             keyspace.log_changed.notify_one();
         }
         self.presence.wake();

@@ -2,7 +2,8 @@
 
 use crate::scene::*;
 use crate::shop::price;
-use seawall::Mode;
+use seawall::{Mode, SeawallBuilder};
+use seawall_rig::until;
 use std::time::Duration;
 use tokio::time::sleep;
 
@@ -47,4 +48,28 @@ async fn the_hold_of_a_clear_is_not_cut_short_by_a_slow_request_for_the_epoch() 
     price(&b, 1).await;
     let end = scene.header(1).await.holds[0].1;
     assert!(end >= cleared_after + SETTLE.as_millis() as u64);
+}
+
+#[tokio::test]
+async fn a_process_that_is_told_of_a_clear_and_cannot_read_the_epoch_serves_no_record() {
+    let scene = Scene::start().await;
+    let redis = &scene.fleet.redis;
+    let user = ["ACL", "SETUSER", "b", "on", ">secret", "~*", "+@all"];
+    scene.redis(&user).await;
+    let [a] = scene.instances().await;
+    let login = |wall: SeawallBuilder| wall.redis(redis.url_as("b", "secret"));
+    let b = scene.instance(login, |it| scene.shop.finish(it)).await;
+    price(&a, 1).await;
+
+    // B's reads of records go on working, as when only its request for the epoch times out.
+    let only_records = ["ACL", "SETUSER", "b", "resetkeys", "~price:*"];
+    scene.redis(&only_records).await;
+    scene.shop.set(1, 11);
+    a.clear().await;
+    assert_eq!(price(&b, 1).await, Some(11));
+
+    scene.redis(&user).await;
+    price(&a, 2).await;
+    let is_back = || async { b.peek(&2).await.is_some() };
+    until("it reads records again", is_back).await;
 }

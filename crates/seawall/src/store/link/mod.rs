@@ -39,6 +39,9 @@ pub(crate) trait Events: Send + Sync {
     fn flushed(&self);
     /// Writes that were confirmed may be lost. Comes before the new primary is used.
     fn era_ended(&self);
+    /// Pushes may have been missed. Comes before a new connection is used, so that no reply on it
+    /// overtakes this news.
+    fn connecting(&self);
     /// A new connection is in use, and it tracks nothing yet.
     fn connected(&self, new_era: bool);
 }
@@ -134,6 +137,10 @@ impl Link {
         self.context
             .runtime
             .spawn(self.context.stop.clone().run_until_cancelled_owned(task));
+    }
+
+    pub fn is_cluster(&self) -> bool {
+        self.routes.load().is_cluster()
     }
 
     /// Whether any primary is connected.

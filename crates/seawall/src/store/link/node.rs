@@ -117,6 +117,7 @@ impl Node {
         if new_era {
             self.context.tell(|events| events.era_ended());
         }
+        self.context.tell(|events| events.connecting());
         self.session.store(Some(session.clone()));
         self.context.tell(|events| events.connected(new_era));
         self.first_attempt.set(Ok(())).ok();

@@ -46,6 +46,10 @@ pub(super) struct Routes {
 }
 
 impl Routes {
+    pub fn is_cluster(&self) -> bool {
+        self.slots.is_some()
+    }
+
     pub fn node_for(&self, key: &str) -> Option<&Arc<Node>> {
         match &self.slots {
             None => self.primaries.first(),
