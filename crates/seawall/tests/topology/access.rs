@@ -76,11 +76,9 @@ async fn a_wrong_or_missing_password_is_refused() {
 
 #[tokio::test]
 async fn a_server_without_hello_does_not_get_to_echo_the_password() {
-    let settings = Redis::builder()
-        .password(SECRET)
-        .config("rename-command HELLO \"\"");
+    let settings = Redis::builder().config("rename-command HELLO \"\"");
     let redis = settings.start().await.unwrap();
-    assert_refused(at(redis.url()), "HELLO").await;
+    assert_refused(at(redis.url_as("app", SECRET)), "HELLO").await;
 }
 
 #[tokio::test]
