@@ -12,7 +12,7 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::{sleep, timeout};
 
 /// Writes to the keys from here up are never invalidated, so only their TTL ends them.
-const FIRST_FORGOTTEN_KEY: Key = KEYS - 8;
+pub const FIRST_FORGOTTEN_KEY: Key = KEYS - 8;
 const NEVER: Duration = Duration::from_secs(3600);
 
 #[derive(Debug, PartialEq)]

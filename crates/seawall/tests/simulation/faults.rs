@@ -4,6 +4,7 @@
 //! top, and a stampede in its midst. A short calm and another stampede follow.
 
 use crate::{
+    client::FIRST_FORGOTTEN_KEY,
     fleet::{Fleet, PATIENCE},
     history::{Fault, FaultKind, FaultKind::*, Invalidation, Outcome},
     servers::Servers,
@@ -131,7 +132,7 @@ async fn strike(fleet: &Fleet, kind: FaultKind, mut dice: Rng) {
         }
         Killed | KilledInUpdate | Closed => {
             instance = Some(target);
-            end_life(fleet, target, kind, dice).await;
+            end_life(fleet, target, kind).await;
             sleep(lasts / 4).await;
             fleet.revive(target).await;
         }
@@ -192,7 +193,7 @@ async fn fail_over(servers: &Servers, lasts: Duration, mut dice: Rng) {
     old.restart_empty().await.unwrap();
 }
 
-async fn end_life(fleet: &Fleet, instance: usize, kind: FaultKind, mut dice: Rng) {
+async fn end_life(fleet: &Fleet, instance: usize, kind: FaultKind) {
     let mut abandoned = Vec::new();
     if kind == Closed {
         let close = fleet.within(
@@ -201,9 +202,8 @@ async fn end_life(fleet: &Fleet, instance: usize, kind: FaultKind, mut dice: Rng
         );
         close.await;
     } else if kind == KilledInUpdate {
-        // Keys that are seldom written, so that no other writer repairs them.
-        let first = dice.u32(20..36);
-        let updates = (first..first + 4).map(|key| commit_and_hang(fleet, instance, key));
+        // No other writer's invalidation repairs these keys.
+        let updates = (FIRST_FORGOTTEN_KEY..KEYS).map(|key| commit_and_hang(fleet, instance, key));
         abandoned = join_all(updates).await;
     }
     fleet.kill(instance).await;
@@ -220,7 +220,8 @@ async fn commit_and_hang(fleet: &Fleet, instance: usize, key: u32) -> Option<Inv
         let (world, held) = (&process.world, process.world.now());
         let transaction = async {
             let confirmed = world.setup.redis && process.all_confirmed();
-            sleep(ms(20)).await;
+            // The worst case: the old row is cached anew just before the commit.
+            process.refresh(key).await;
             world.commit(key, true);
             let update = Invalidation {
                 process: Some(process.id),

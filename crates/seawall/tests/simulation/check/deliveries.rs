@@ -64,8 +64,9 @@ impl<'a> Deliveries<'a> {
     /// Redis has an invalidation once it has confirmed it, or once the log that it joined is seen
     /// empty. Neither counts during a failover, when the answer may be the old primary's.
     fn trace(&self, invalidation: &'a Invalidation) -> Delivery<'a> {
-        let one_primary =
-            |it: &Invalidation| !self.any_fault(&[FaultKind::Failover], it.began, it.ended);
+        let one_primary = |it: &Invalidation| {
+            self.history.setup.redis && !self.any_fault(&[FaultKind::Failover], it.began, it.ended)
+        };
         let confirmed = invalidation.outcome == Outcome::Confirmed && one_primary(invalidation);
         let drained = || {
             let later = self.made_by(invalidation.process?, invalidation.ended);

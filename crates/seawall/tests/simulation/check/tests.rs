@@ -16,6 +16,7 @@ const KEPT: [Promise; 0] = [];
 fn empty() -> History {
     History {
         setup: Setup {
+            redis: true,
             instances: 4,
             stale_if_error: ms(300),
             ..Setup::default()
@@ -181,6 +182,10 @@ fn others_have_local_ttl_from_when_redis_has_the_invalidation() {
     assert_eq!(overwritten().serve(OTHER, 146).broken(), [OthersWrites]);
     let del = overwritten().invalidation(|it| it.process = None);
     assert_eq!(del.serve(WRITER, 146).broken(), [OthersWrites]);
+
+    let mut without_redis = lagging();
+    without_redis.setup.redis = false;
+    assert_eq!(without_redis.serve(OTHER, 700).broken(), KEPT);
 
     let queued = || overwritten().queued();
     assert_eq!(queued().serve(OTHER, 700).broken(), KEPT);
