@@ -1,25 +1,88 @@
-//! An instance's own Redis connections, for tools that inspect Redis.
+//! An instance's own link to Redis, for tools that inspect Redis or keep state of their own in it.
 
 pub use crate::store::record::is_record;
 
-use crate::store::link::Link;
-use redis::aio::MultiplexedConnection;
-use std::sync::Arc;
+use crate::store::{
+    Store,
+    link::{self, Call, Link},
+};
+use redis::{Value, aio::MultiplexedConnection};
+use std::{fmt, sync::Arc};
 
 /// From [`Seawall::redis`](crate::Seawall::redis).
 #[derive(Clone)]
-pub struct Redis(pub(crate) Arc<Link>);
+pub struct Redis {
+    store: Arc<Store>,
+    link: Arc<Link>,
+}
+
+/// Lua for [`Redis::run`].
+pub struct Script(link::Script);
+
+/// Why a script has no result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NoReply {
+    /// The key's primary is away, and nothing was sent.
+    NotSent,
+    /// The reply was late, lost or an error. The script may have run, or may yet.
+    MayHaveRun,
+}
 
 impl Redis {
+    pub(crate) fn of(store: &Arc<Store>) -> Option<Self> {
+        let (store, link) = (store.clone(), store.link.clone()?);
+        Some(Self { store, link })
+    }
+
     /// The address and connection of each primary that is up.
     ///
     /// The caches use these same connections, which have no timeout of their own. Do not block them,
     /// and do not write records through them: Redis does not tell a connection of its own writes.
     pub fn primaries(&self) -> Vec<(String, MultiplexedConnection)> {
-        self.0
+        self.link
             .connections()
             .into_iter()
             .filter_map(|(address, connection)| Some((address, connection?)))
             .collect()
     }
+
+    /// `PREFIXseawall:KIND:NAME`: a key that no cache can have.
+    pub fn own_key(&self, kind: &str, name: &str) -> String {
+        self.store.own_key(kind, name)
+    }
+
+    /// Runs `script` on the primary that has `key`, under the instance's timeout and breaker. What
+    /// may have run is never sent again.
+    pub async fn run(&self, script: &Script, key: &str, args: &[String]) -> Result<Value, NoReply> {
+        if !self.link.reaches(key) {
+            return Err(NoReply::NotSent);
+        }
+        let call = Call::new(key.to_owned(), "");
+        let reply = self.link.run_one(&script.0, args, call).await;
+        reply.map(|reply| reply.value).ok_or(NoReply::MayHaveRun)
+    }
 }
+
+impl Script {
+    /// `body` is the body of a Lua function, and what it returns is the result. It sees `key`, the
+    /// table `args`, Redis's time in milliseconds as `now`, and `era`, a text that changes at each
+    /// failover. It must touch no other key. It runs even when Redis is full.
+    pub fn new(body: &str) -> Self {
+        Self(link::Script::new(&format!(
+            "#!lua flags=allow-oom\n{}local function body(key, args)\n{body}\nend\n{}",
+            include_str!("store/lua/prelude.lua"),
+            include_str!("store/lua/raw.lua"),
+        )))
+    }
+}
+
+impl fmt::Display for NoReply {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::NotSent => "Redis is away",
+            Self::MayHaveRun => "Redis refused a request or did not answer it in time",
+        })
+    }
+}
+
+impl std::error::Error for NoReply {}

@@ -94,7 +94,7 @@ impl Seawall {
 
     /// This instance's connections, for tools that are built on it. `None` without Redis.
     pub fn redis(&self) -> Option<raw::Redis> {
-        self.store().link.clone().map(raw::Redis)
+        raw::Redis::of(self.store())
     }
 
     /// Refuses further reads, delivers queued invalidations, and disconnects.

@@ -138,7 +138,7 @@ impl Store {
     }
 
     /// A key that the fleet keeps for itself. No cache may be named `seawall`.
-    fn own_key(&self, kind: &str, name: &str) -> String {
+    pub fn own_key(&self, kind: &str, name: &str) -> String {
         format!("{}seawall:{kind}:{name}", self.prefix)
     }
 

@@ -9,6 +9,7 @@ mod memory;
 mod neighbours;
 mod promises;
 mod queued;
+mod raw;
 mod reading;
 mod records;
 mod removals;

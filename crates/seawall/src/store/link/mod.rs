@@ -152,6 +152,14 @@ impl Link {
             .any(|node| node.session().is_some())
     }
 
+    /// Whether the primary that has `key` is connected.
+    pub fn reaches(&self, key: &str) -> bool {
+        let routes = self.routes.load();
+        routes
+            .node_for(key)
+            .is_some_and(|node| node.session().is_some())
+    }
+
     pub fn stats(&self) -> Vec<NodeStats> {
         self.routes
             .load()
