@@ -4,9 +4,9 @@
 pub(crate) mod scheduled;
 
 #[cfg(test)]
-pub(crate) use scheduled::{AtomicU32, Mutex, MutexGuard};
+pub(crate) use scheduled::{AtomicU32, AtomicU64, Mutex, RwLock};
 #[cfg(not(test))]
 pub(crate) use {
-    parking_lot::{Mutex, MutexGuard},
-    std::sync::atomic::AtomicU32,
+    parking_lot::{Mutex, RwLock},
+    std::sync::atomic::{AtomicU32, AtomicU64},
 };

@@ -3,11 +3,11 @@
 use super::fly::Flight;
 use crate::{
     CacheStats, Codec, Key, Lookup, Origin, Seawall, Settings, Source,
-    clock::Clock,
+    clock::{Clock, Time},
     filter::{Flood, KeyFilter},
     flight::Flights,
     loader::Load,
-    local::{Entry, Loaded, Local, Pinned},
+    local::{Entry, Hit, Loaded, Local, Pinned},
     origin::Queue,
     stats::Counters,
     store::{Keyspace, Member, Notice, link::Link, record::Stamp},
@@ -25,7 +25,7 @@ pub(super) struct Hooks<K, V> {
     pub weigher: Hook<V, usize>,
 }
 
-pub(super) struct Core<K, V> {
+pub(super) struct Core<K: Send, V: Send + Sync> {
     pub local: Local<K, V>,
     pub clock: Clock,
     pub counters: Counters,
@@ -47,22 +47,50 @@ pub(super) struct Core<K, V> {
 }
 
 impl<K: Key, V: Send + Sync + 'static> Core<K, V> {
-    /// A fresh answer from L1, counted. Unless the entry is due for renewal, this allocates nothing
-    /// and writes no shared counter.
+    /// What `take` makes of a fresh answer in L1, counted as a read. Unless the entry is due for
+    /// renewal, this allocates nothing and writes no shared counter.
     #[inline]
-    pub fn hit<Q>(self: &Arc<Self>, key: &Q) -> Option<Loaded<V>>
+    pub fn hit<Q, T>(self: &Arc<Self>, key: &Q, take: impl Fn(&Loaded<V>) -> T) -> Option<T>
     where
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
-        let entry = self.local.get(key)?;
-        if self.clock.now_at_most() >= entry.renew_at && !self.renew(key, entry.trusted_until) {
-            return None;
-        }
+        let taken = match self.local.hit(key, self.clock.now_at_most(), &take) {
+            Hit::Fresh(taken) => taken,
+            Hit::Due => take(&self.hit_when_due(key)?),
+            Hit::Miss => return None,
+        };
         self.counters.read(Source::Local);
+        Some(taken)
+    }
+
+    /// Judges by the precise clock, and starts the renewal if it is the first to find it due.
+    #[cold]
+    fn hit_when_due<Q>(self: &Arc<Self>, key: &Q) -> Option<Loaded<V>>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
+    {
+        let now = self.clock.now();
+        let entry = self
+            .local
+            .get(key)
+            .filter(|entry| now < entry.trusted_until)?;
+        if entry.renew_at <= now {
+            self.renew_if_due(&key.to_owned().into(), now);
+        }
         Some(entry.loaded)
     }
 
+    pub fn lookup_local<Q>(self: &Arc<Self>, key: &Q, now: Time) -> Option<Lookup<V>>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
+    {
+        self.hit(key, |loaded| loaded.clone().into_lookup(Source::Local, now))
+    }
+
+    /// Not counted, and starts no renewal.
     pub fn fresh_in_local(&self, key: &K) -> Option<Lookup<V>> {
         let now = self.clock.now();
         let entry = self
@@ -73,7 +101,7 @@ impl<K: Key, V: Send + Sync + 'static> Core<K, V> {
     }
 
     /// An L1 entry for `loaded`, whose request was `sent` then and which encodes to `bytes`.
-    pub fn entry(&self, loaded: Loaded<V>, sent: crate::clock::Time, bytes: usize) -> Entry<V> {
+    pub fn entry(&self, loaded: Loaded<V>, sent: Time, bytes: usize) -> Entry<V> {
         let weight = match (&loaded.value, &self.hooks.weigher) {
             (Some(value), Some(weigher)) => weigher(value),
             (Some(_), None) => bytes + size_of::<V>(),

@@ -25,7 +25,7 @@ use crate::{
     origin::{Job, Lane, Permit},
     store::{Replace, record::Lease},
 };
-use std::{borrow::Borrow, hash::Hash, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 /// How long a waiter puts up with a key that is written faster than it loads.
 const PATIENCE: Duration = Duration::from_millis(250);
@@ -50,7 +50,7 @@ pub(super) enum Plan {
 
 /// The duty to end one running flight. However it is dropped, its readers are answered and the next
 /// flight starts.
-pub(super) struct Flight<K, V> {
+pub(super) struct Flight<K: Send, V: Send + Sync> {
     pub core: Arc<Core<K, V>>,
     pub key: K,
     pub plan: Plan,
@@ -66,9 +66,9 @@ pub(super) struct Flight<K, V> {
 }
 
 /// Flights that are bound for the origin's queues, collected so that they enter together.
-pub(super) struct Departures<K, V>([Vec<Flight<K, V>>; 2]);
+pub(super) struct Departures<K: Send, V: Send + Sync>([Vec<Flight<K, V>>; 2]);
 
-impl<K, V> Default for Departures<K, V> {
+impl<K: Send, V: Send + Sync> Default for Departures<K, V> {
     fn default() -> Self {
         Self([Vec::new(), Vec::new()])
     }
@@ -118,21 +118,6 @@ impl<K: Key, V: Send + Sync + 'static> Core<K, V> {
                 Some((landing, fleet_backs_off))
             }
         })
-    }
-
-    /// For a hit on an entry that is nearly due, or due: says whether it is still fresh, and starts
-    /// its renewal if it is the first to find it due.
-    #[cold]
-    pub fn renew<Q>(self: &Arc<Self>, key: &Q, trusted_until: Time) -> bool
-    where
-        K: Borrow<Q>,
-        Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
-    {
-        let now = self.clock.now();
-        if now < trusted_until {
-            self.renew_if_due(&key.to_owned().into(), now);
-        }
-        now < trusted_until
     }
 
     pub fn renew_if_due(self: &Arc<Self>, key: &K, now: Time) {
@@ -337,7 +322,7 @@ impl<K: Key, V: Send + Sync + 'static> Flight<K, V> {
     }
 }
 
-impl<K, V> Drop for Flight<K, V> {
+impl<K: Send, V: Send + Sync> Drop for Flight<K, V> {
     fn drop(&mut self) {
         (self.end)(self);
     }

@@ -24,7 +24,7 @@ const FLOOD_ABSENT_TTL: Duration = Duration::from_secs(1);
 const ABANDON_AFTER: u32 = 10;
 
 /// One key on its way through the origin.
-struct Load<K, V> {
+struct Load<K: Send, V: Send + Sync> {
     flight: Flight<K, V>,
     redis_key: String,
     /// From before the load, for a value that enters L1 directly.

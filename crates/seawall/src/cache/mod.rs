@@ -18,7 +18,7 @@ pub use builder::CacheBuilder;
 pub use warm::Warmed;
 
 use self::{core::Core, read::Purpose};
-use crate::{CacheStats, Key, Lookup, Result, Source, store::Member};
+use crate::{CacheStats, Key, Lookup, Result, store::Member};
 use std::{borrow::Borrow, fmt, hash::Hash, sync::Arc};
 use tokio_util::sync::DropGuard;
 
@@ -27,7 +27,7 @@ use tokio_util::sync::DropGuard;
 ///
 /// Every call is safe to cancel: loads run in tasks of their own, and an invalidation that has
 /// begun is queued.
-pub struct Cache<K, V> {
+pub struct Cache<K: Send, V: Send + Sync> {
     core: Arc<Core<K, V>>,
     /// Stops the cache's background tasks when the last clone goes.
     _alive: Arc<DropGuard>,
@@ -60,7 +60,7 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
-        self.core.hit(key).map(|loaded| loaded.value)
+        self.core.hit(key, |loaded| loaded.value.clone())
     }
 
     /// Like [`get`](Self::get), with the answer's source and age.
@@ -69,8 +69,8 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
     {
-        if let Some(loaded) = self.core.hit(key) {
-            return Ok(loaded.into_lookup(Source::Local, self.core.clock.now()));
+        if let Some(hit) = self.core.lookup_local(key, self.core.clock.now()) {
+            return Ok(hit);
         }
         Box::pin(self.core.read(key.to_owned(), Purpose::Read)).await
     }
@@ -91,9 +91,7 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
         let now = core.clock.now();
         let mut misses = Vec::new();
         let hit = |key: K| {
-            let hit = core
-                .hit(&key)
-                .map(|loaded| Ok(loaded.into_lookup(Source::Local, now)));
+            let hit = core.lookup_local(&key, now).map(Ok);
             misses.extend(hit.is_none().then_some(key));
             hit
         };
@@ -146,7 +144,7 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
     }
 }
 
-impl<K, V> Clone for Cache<K, V> {
+impl<K: Send, V: Send + Sync> Clone for Cache<K, V> {
     fn clone(&self) -> Self {
         Self {
             core: self.core.clone(),
@@ -155,7 +153,7 @@ impl<K, V> Clone for Cache<K, V> {
     }
 }
 
-impl<K, V> fmt::Debug for Cache<K, V> {
+impl<K: Send, V: Send + Sync> fmt::Debug for Cache<K, V> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Cache")
             .field(&self.core.keyspace.name)

@@ -9,6 +9,7 @@ use std::{sync::Arc, time::Duration};
 /// loaded_at ----- fresh ----- refresh_at -- due -- fresh_until -- stale -- + stale_if_error
 /// ```
 #[derive(Debug)]
+#[repr(C)]
 pub(crate) struct Loaded<V> {
     pub value: Option<Arc<V>>,
     pub loaded_at: Time,
@@ -59,15 +60,17 @@ impl<V> Clone for Loaded<V> {
 }
 
 /// A [`Loaded`] in L1. Invariant: `renew_at <= trusted_until <= loaded.fresh_until`.
+/// What a hit reads comes first.
 #[derive(Debug)]
+#[repr(C)]
 pub(crate) struct Entry<V> {
-    pub loaded: Loaded<V>,
     /// From here on a hit also starts a renewal in the background.
     pub renew_at: Time,
-    /// From here on it is only a stale copy.
-    pub trusted_until: Time,
     pub(super) generation: u32,
     pub(super) weight: u32,
+    pub loaded: Loaded<V>,
+    /// From here on it is only a stale copy.
+    pub trusted_until: Time,
 }
 
 impl<V> Entry<V> {

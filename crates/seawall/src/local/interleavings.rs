@@ -1,6 +1,6 @@
 //! L1 under many of the orders in which threads can reach it.
 
-use super::{Entry, Loaded, Local};
+use super::{Entry, Hit, Loaded, Local, front::SAMPLE_EVERY};
 use crate::{
     clock::Time,
     sync::{
@@ -179,4 +179,30 @@ fn the_last_switch_of_mode_stands() {
         let enabled = world.row.load(SeqCst) == NEW;
         assert_eq!(world.local.get(&TheKey).is_some(), enabled);
     });
+}
+
+/// `shuttle`'s threads share one real thread, and so one front: only one of them may hit.
+#[test]
+fn a_threads_own_copy_never_outlives_a_change() {
+    fn hit(world: &World) -> Option<u32> {
+        match world.local.hit(&TheKey, Time(0), |it| it.value.clone()) {
+            Hit::Fresh(value) => value.map(|value| *value),
+            Hit::Due | Hit::Miss => None,
+        }
+    }
+    let void: fn(&World) = |world| world.local.void(&TheKey);
+    let reload: fn(&World) = |world| {
+        world.row.store(NEW, SeqCst);
+        world.read_through();
+    };
+    for change in [void, reload] {
+        explore(move || {
+            let world = world();
+            world.read_through();
+            // The next hit is the one that makes the copy.
+            (1..2 * SAMPLE_EVERY).for_each(|_| assert_eq!(hit(&world), Some(OLD)));
+            race(&world, &[|world| _ = hit(world), change]);
+            assert_ne!(hit(&world), Some(OLD));
+        });
+    }
 }

@@ -1,37 +1,44 @@
 //! L1: a cache's entries in this process, bounded in bytes.
 //!
-//! Eviction is `quick_cache`'s. What is added here is the guarantee that nothing enters after it
-//! was voided (see [`tickets`]), and generations, which end all entries in one step.
+//! Nothing enters after it was voided (see [`shard`]), and generations end all entries in one step.
 
 mod entry;
+mod front;
+mod history;
 #[cfg(test)]
 mod interleavings;
-mod tickets;
+mod shard;
+mod table;
 
 pub(crate) use entry::{Entry, Loaded};
 
 use crate::{
     Key,
     clock::Time,
-    stats::Count,
     sync::{AtomicU32, Mutex},
 };
 use foldhash::fast::RandomState;
-use quick_cache::{Lifecycle, OptionsBuilder, Weighter};
+use front::{Front, HotCopy};
+use shard::{Mark, Shard};
 use std::{
     borrow::Borrow,
+    cell::RefCell,
     collections::HashSet,
     hash::{BuildHasher, Hash},
     sync::{Arc, atomic::Ordering::SeqCst},
 };
-use tickets::{Mark, Stripes};
+use table::Table;
+use thread_local::ThreadLocal;
 
 /// A generation that no entry has.
 const DISABLED: u32 = 0;
+/// A shard refuses an entry that would fill it, so each has room for several of the largest.
+const LEAST_SHARD_BYTES: u64 = 4 << 20;
+const MOST_SHARDS: u64 = 64;
+/// How many voids a read can overlap and still be told from them; a power of two.
+const REMEMBERED_VOIDS: u64 = 4096;
 
 pub(crate) type Pinned<K> = Arc<HashSet<K, RandomState>>;
-
-type Map<K, V> = quick_cache::sync::Cache<K, Entry<V>, ByWeight, RandomState, Eviction<K>>;
 
 /// Taken before a value is requested; lets it into L1 unless its key is voided meanwhile.
 #[derive(Clone, Copy, Debug)]
@@ -40,19 +47,24 @@ pub(crate) struct Ticket {
     generation: u32,
 }
 
-pub(crate) struct Local<K, V> {
-    values: Map<K, V>,
-    /// Apart from the values, so that a flood of absent keys evicts none of them.
-    absent: Map<K, V>,
+pub(crate) enum Hit<T> {
+    Fresh(T),
+    /// There is an entry, but it may be due for renewal or past it.
+    Due,
+    Miss,
+}
+
+pub(crate) struct Local<K: Send, V: Send + Sync> {
+    /// A power of two of them.
+    shards: Box<[Shard<K, V>]>,
+    fronts: ThreadLocal<RefCell<Front<K, V>>>,
+    hasher: RandomState,
     /// The generation whose entries may be fresh, or `DISABLED`.
     live: AtomicU32,
     generations: Mutex<Generations>,
-    stripes: Stripes,
-    hasher: RandomState,
-    evictions: Arc<Count>,
+    pinned: Pinned<K>,
 }
 
-#[derive(Clone, Copy)]
 struct Generations {
     current: u32,
     /// Entries from before this were invalidated, and are not even stale copies.
@@ -62,24 +74,20 @@ struct Generations {
     enabled: bool,
 }
 
-impl<K: Key, V> Local<K, V> {
+impl<K: Key, V: Send + Sync> Local<K, V> {
     pub fn new(bytes: u64, pinned: Pinned<K>) -> Self {
-        let evictions = Arc::<Count>::default();
+        let hasher = RandomState::default();
+        let shards = 1 << (bytes / LEAST_SHARD_BYTES).clamp(1, MOST_SHARDS).ilog2();
+        let shard = |_| {
+            Shard::new(
+                Table::new(bytes / shards, hasher.clone()),
+                (REMEMBERED_VOIDS / shards) as usize,
+            )
+        };
         Self {
-            values: map(
-                bytes - bytes / 10,
-                Eviction {
-                    pinned: pinned.clone(),
-                    count: evictions.clone(),
-                },
-            ),
-            absent: map(
-                bytes / 10,
-                Eviction {
-                    pinned,
-                    count: Arc::default(),
-                },
-            ),
+            shards: (0..shards).map(shard).collect(),
+            fronts: ThreadLocal::new(),
+            hasher,
             live: AtomicU32::new(1),
             generations: Mutex::new(Generations {
                 current: 1,
@@ -87,46 +95,114 @@ impl<K: Key, V> Local<K, V> {
                 orphaned_below: 0,
                 enabled: true,
             }),
-            stripes: Stripes::new(),
-            hasher: RandomState::default(),
-            evictions,
+            pinned,
+        }
+    }
+
+    /// By bits of the hash that neither the table nor its history uses.
+    #[inline]
+    fn shard(&self, hash: u64) -> &Shard<K, V> {
+        &self.shards[(hash >> 32) as usize & (self.shards.len() - 1)]
+    }
+
+    fn locate(&self, key: &K) -> (u64, &Shard<K, V>) {
+        let hash = self.hasher.hash_one(key);
+        (hash, self.shard(hash))
+    }
+
+    /// The hit path. `take` runs under the shard's lock.
+    #[inline]
+    pub fn hit<Q, T>(&self, key: &Q, now: Time, take: impl FnOnce(&Loaded<V>) -> T) -> Hit<T>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
+    {
+        let usable =
+            |entry: &Entry<V>| now < entry.renew_at && entry.generation == self.live.load(SeqCst);
+        let mut front = self.fronts.get_or_default().borrow_mut();
+        if front.is_sample_due() {
+            self.sample(&mut front, key);
+        }
+        if let Some(copy) = &mut front.copy
+            && copy.key.borrow() == key
+            && self.shard(copy.hash).changes() == copy.changes
+            && usable(&copy.entry)
+        {
+            copy.hits += 1;
+            return Hit::Fresh(take(&copy.entry.loaded));
+        }
+        let hash = self.hasher.hash_one(key);
+        let state = self.shard(hash).state.read();
+        match state.table.get(hash, key) {
+            Some(entry) if usable(entry) => Hit::Fresh(take(&entry.loaded)),
+            Some(_) => Hit::Due,
+            None => Hit::Miss,
+        }
+    }
+
+    #[cold]
+    fn sample<Q>(&self, front: &mut Front<K, V>, key: &Q)
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
+    {
+        let hash = self.hasher.hash_one(key);
+        if front.sample(hash) {
+            let changes = self.shard(hash).changes();
+            let key_for = |old: Option<HotCopy<K, V>>| {
+                old.map(|old| old.key).filter(|old| old.borrow() == key)
+            };
+            front.copy = self.get(key).map(|entry| {
+                let key = key_for(front.copy.take()).unwrap_or_else(|| key.to_owned().into());
+                HotCopy {
+                    key,
+                    entry,
+                    hash,
+                    changes,
+                    hits: 0,
+                }
+            });
         }
     }
 
     /// The key's entry, if its generation is live. The caller judges its deadlines.
-    #[inline]
     pub fn get<Q: Hash + Eq + ?Sized>(&self, key: &Q) -> Option<Entry<V>>
     where
         K: Borrow<Q>,
     {
-        let entry = self.values.get(key).or_else(|| self.absent.get(key))?;
-        (entry.generation == self.live.load(SeqCst)).then_some(entry)
+        let hash = self.hasher.hash_one(key);
+        let state = self.shard(hash).state.read();
+        state
+            .table
+            .get(hash, key)
+            .filter(|entry| entry.generation == self.live.load(SeqCst))
+            .cloned()
     }
 
-    /// The key's value however old, unless it is known to have been invalidated.
+    /// The key's answer however old, unless it is known to have been invalidated.
     pub fn copy(&self, key: &K) -> Option<Loaded<V>> {
-        let entry = self.values.peek(key)?;
+        let (hash, shard) = self.locate(key);
+        let entry = shard.state.read().table.peek(hash, key)?.clone();
         (entry.generation >= self.generations.lock().void_below).then_some(entry.loaded)
     }
 
     /// Whether the key has an entry, however old.
     pub fn has(&self, key: &K) -> bool {
-        self.values.contains_key(key) || self.absent.contains_key(key)
+        let (hash, shard) = self.locate(key);
+        shard.state.read().table.peek(hash, key).is_some()
     }
 
     pub fn ticket(&self, key: &K) -> Ticket {
-        let hash = self.hasher.hash_one(key);
+        let (hash, shard) = self.locate(key);
         Ticket {
-            mark: self.stripes.lock(hash).mark(hash),
+            mark: shard.mark(hash),
             generation: self.live.load(SeqCst),
         }
     }
 
     pub fn is_valid(&self, ticket: Ticket) -> bool {
-        let voided = self
-            .stripes
-            .lock(ticket.mark.hash())
-            .voided_since(ticket.mark);
+        let shard = self.shard(ticket.mark.hash());
+        let voided = shard.voided_since(&shard.state.read(), ticket.mark);
         !voided && ticket.generation == self.live.load(SeqCst)
     }
 
@@ -142,64 +218,74 @@ impl<K: Key, V> Local<K, V> {
     }
 
     fn store(&self, key: K, mut entry: Entry<V>, ticket: Ticket, voids: bool) {
-        let mut stripe = self.stripes.lock(ticket.mark.hash());
-        if stripe.voided_since(ticket.mark) || ticket.generation == DISABLED {
-            return;
-        }
-        if voids {
-            stripe.void(ticket.mark.hash());
-        }
         // With the ticket's generation, an entry that was overtaken by a new one is born expired.
         entry.generation = ticket.generation;
-        entry.weight = entry
-            .weight
-            .saturating_add((size_of::<(K, Entry<V>)>() + OVERHEAD) as u32);
-        let (home, other) = self.maps_for(&entry);
-        other.remove(&key);
-        home.insert(key, entry);
+        entry.weight = entry.weight.saturating_add(Table::<K, V>::OVERHEAD);
+        let (hash, pinned) = (ticket.mark.hash(), self.pinned.contains(&key));
+        let (shard, mut left) = (self.shard(hash), Vec::new());
+        let mut state = shard.state.write();
+        if shard.voided_since(&state, ticket.mark) || ticket.generation == DISABLED {
+            return;
+        }
+        state.table.insert(hash, key, entry, pinned, &mut left);
+        shard.count_change(&mut state);
+        if voids {
+            shard.count_void(&mut state, hash);
+        }
     }
 
     /// Whether the caller is the one to renew this entry, which is due.
     pub fn begin_renewal(&self, key: &K, now: Time) -> bool {
-        let _stripe = self.stripes.lock(self.hasher.hash_one(key));
-        let Some(mut entry) = self.get(key).filter(|entry| entry.renew_at <= now) else {
-            return false;
-        };
-        entry.postpone_renewal(now);
-        self.maps_for(&entry)
-            .0
-            .replace(key.clone(), entry, true)
-            .is_ok()
+        let (hash, shard) = self.locate(key);
+        let mut state = shard.state.write();
+        let entry = state
+            .table
+            .peek_mut(hash, key)
+            .filter(|entry| entry.renew_at <= now);
+        entry.map(|entry| entry.postpone_renewal(now)).is_some()
     }
 
     /// Removes the key, and refuses every value for it that is already on its way.
     pub fn void(&self, key: &K) {
-        let hash = self.hasher.hash_one(key);
-        let mut stripe = self.stripes.lock(hash);
-        stripe.void(hash);
-        self.values.remove(key);
-        self.absent.remove(key);
+        let (hash, shard) = self.locate(key);
+        let mut state = shard.state.write();
+        let removed = state.table.remove(hash, key);
+        shard.count_change(&mut state);
+        shard.count_void(&mut state, hash);
+        drop((state, removed));
     }
 
     /// Redis has no value for the key. That may be an invalidation whose push never came, so the
     /// stale copy goes too, unless Redis has since lost its records and that explains it.
     /// A record that is `held` leaves no such doubt.
     pub fn drop_copy(&self, key: &K, ticket: Ticket, held: bool) {
-        let Some(entry) = self.values.peek(key) else {
-            return;
-        };
-        let stripe = self.stripes.lock(ticket.mark.hash());
-        let orphaned = !held && entry.generation < self.generations.lock().orphaned_below;
-        if !orphaned && !stripe.voided_since(ticket.mark) {
-            self.values.remove(key);
+        let (hash, shard) = self.locate(key);
+        let is_value = |entry: &&Entry<V>| entry.loaded.value.is_some();
+        let generation = shard
+            .state
+            .read()
+            .table
+            .peek(hash, key)
+            .filter(is_value)
+            .map(|entry| entry.generation);
+        if generation
+            .is_some_and(|generation| held || generation >= self.generations.lock().orphaned_below)
+        {
+            let mut state = shard.state.write();
+            if !shard.voided_since(&state, ticket.mark) {
+                state.table.remove(hash, key);
+                shard.count_change(&mut state);
+            }
         }
     }
 
     /// Voids every key.
     pub fn void_all(&self) {
         self.next_generation(|generations| generations.void_below = generations.current);
-        self.values.clear();
-        self.absent.clear();
+        for shard in &self.shards {
+            let old = shard.state.write().table.clear();
+            drop(old);
+        }
     }
 
     /// Leaves every entry as a stale copy only: pushes may have been missed.
@@ -237,66 +323,22 @@ impl<K: Key, V> Local<K, V> {
         );
     }
 
-    fn maps_for(&self, entry: &Entry<V>) -> (&Map<K, V>, &Map<K, V>) {
-        match entry.loaded.value {
-            Some(_) => (&self.values, &self.absent),
-            None => (&self.absent, &self.values),
-        }
+    fn sum(&self, figure: impl Fn(&Table<K, V>) -> u64) -> u64 {
+        self.shards
+            .iter()
+            .map(|shard| figure(&shard.state.read().table))
+            .sum()
     }
 
     pub fn entries(&self) -> u64 {
-        (self.values.len() + self.absent.len()) as u64
+        self.sum(|table| table.entries() as u64)
     }
 
     pub fn bytes(&self) -> u64 {
-        self.values.weight() + self.absent.weight()
+        self.sum(Table::bytes)
     }
 
     pub fn evictions(&self) -> u64 {
-        self.evictions.get()
-    }
-}
-
-/// Per entry: the map's links and index, an `Arc`'s counts, and the allocator's rounding.
-const OVERHEAD: usize = 64;
-
-fn map<K: Key, V>(bytes: u64, eviction: Eviction<K>) -> Map<K, V> {
-    // A shard refuses an entry that would fill it, so each has room for several of the largest.
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let shards = (bytes >> 22).clamp(1, 4 * cores as u64);
-    let options = OptionsBuilder::new()
-        .weight_capacity(bytes)
-        .shards(1 << shards.ilog2())
-        .build();
-    let options = options.expect("a capacity is all that the options need");
-    Map::with_options(options, ByWeight, RandomState::default(), eviction)
-}
-
-#[derive(Clone)]
-struct ByWeight;
-
-impl<K, V> Weighter<K, Entry<V>> for ByWeight {
-    fn weight(&self, _: &K, entry: &Entry<V>) -> u64 {
-        entry.weight.into()
-    }
-}
-
-#[derive(Clone)]
-struct Eviction<K> {
-    pinned: Pinned<K>,
-    count: Arc<Count>,
-}
-
-impl<K: Key, V> Lifecycle<K, Entry<V>> for Eviction<K> {
-    /// The evicted entry, so that it is freed outside the shard's lock.
-    type RequestState = Option<Entry<V>>;
-
-    fn is_pinned(&self, key: &K, _: &Entry<V>) -> bool {
-        self.pinned.contains(key)
-    }
-
-    fn on_evict(&self, state: &mut Self::RequestState, _: K, entry: Entry<V>) {
-        self.count.add(1);
-        *state = Some(entry);
+        self.sum(|table| table.evictions)
     }
 }

@@ -129,11 +129,11 @@ impl Claim {
             Ending::Unstorable => ("unstorable", &[][..], none, none),
         };
         let fresh_until = self.at + ttl.as_millis() as i64;
-        let expires_at = fresh_until + stale_for.as_millis() as i64;
+        let life = (ttl + stale_for).as_millis().max(1);
         let mut request = Vec::with_capacity(80 + payload.len());
         writeln!(
             request,
-            "{how} {:x} {} {fresh_until} {expires_at}",
+            "{how} {:x} {} {fresh_until} {life}",
             self.token, self.at
         )
         .expect("a Vec grows");

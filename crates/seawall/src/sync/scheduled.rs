@@ -7,7 +7,6 @@ use crate::Key;
 use shuttle::{Runner, scheduler::RandomScheduler};
 use std::{
     cell::Cell,
-    hash::{Hash, Hasher},
     ops::{Deref, DerefMut},
     sync::{Arc, atomic::Ordering},
     time::Duration,
@@ -46,16 +45,9 @@ pub fn switch() {
     }
 }
 
-/// The one key of a test. Hashing it switches threads, which puts a point before each step on
-/// `quick_cache`'s maps as well.
-#[derive(Clone, PartialEq, Eq)]
+/// The one key of a test.
+#[derive(Clone, Hash, PartialEq, Eq)]
 pub struct TheKey;
-
-impl Hash for TheKey {
-    fn hash<H: Hasher>(&self, _: &mut H) {
-        switch();
-    }
-}
 
 impl Key for TheKey {
     fn write(&self, _: &mut String) {}
@@ -65,14 +57,8 @@ impl Key for TheKey {
     }
 }
 
-#[derive(Default)]
-pub struct Mutex<T>(parking_lot::Mutex<T>);
-
 /// Fields are dropped in order, so the switch comes after the unlock.
-pub struct MutexGuard<'a, T> {
-    guard: parking_lot::MutexGuard<'a, T>,
-    _then: SwitchOnDrop,
-}
+pub struct Guard<G>(G, SwitchOnDrop);
 
 struct SwitchOnDrop;
 
@@ -82,52 +68,78 @@ impl Drop for SwitchOnDrop {
     }
 }
 
-impl<T> Mutex<T> {
-    pub fn new(value: T) -> Self {
-        Self(parking_lot::Mutex::new(value))
-    }
+impl<G: Deref> Deref for Guard<G> {
+    type Target = G::Target;
 
-    pub fn lock(&self) -> MutexGuard<'_, T> {
-        switch();
-        while EXPLORING.get() && self.0.is_locked() {
-            shuttle::thread::yield_now();
-        }
-        MutexGuard {
-            guard: self.0.lock(),
-            _then: SwitchOnDrop,
-        }
+    fn deref(&self) -> &G::Target {
+        &self.0
     }
 }
 
-impl<T> Deref for MutexGuard<'_, T> {
-    type Target = T;
-
-    fn deref(&self) -> &T {
-        &self.guard
+impl<G: DerefMut> DerefMut for Guard<G> {
+    fn deref_mut(&mut self) -> &mut G::Target {
+        &mut self.0
     }
 }
 
-impl<T> DerefMut for MutexGuard<'_, T> {
-    fn deref_mut(&mut self) -> &mut T {
-        &mut self.guard
+/// Never blocks while exploring, because the lock's holder runs on this same thread.
+fn acquire<G>(is_taken: impl Fn() -> bool, lock: impl FnOnce() -> G) -> Guard<G> {
+    switch();
+    while EXPLORING.get() && is_taken() {
+        shuttle::thread::yield_now();
     }
+    Guard(lock(), SwitchOnDrop)
 }
 
 #[derive(Default)]
-pub struct AtomicU32(std::sync::atomic::AtomicU32);
+pub struct Mutex<T>(parking_lot::Mutex<T>);
 
-impl AtomicU32 {
-    pub fn new(value: u32) -> Self {
+impl<T> Mutex<T> {
+    pub fn new(value: T) -> Self {
         Self(value.into())
     }
 
-    pub fn load(&self, order: Ordering) -> u32 {
-        switch();
-        self.0.load(order)
-    }
-
-    pub fn store(&self, value: u32, order: Ordering) {
-        switch();
-        self.0.store(value, order);
+    pub fn lock(&self) -> Guard<parking_lot::MutexGuard<'_, T>> {
+        acquire(|| self.0.is_locked(), || self.0.lock())
     }
 }
+
+pub struct RwLock<T>(parking_lot::RwLock<T>);
+
+impl<T> RwLock<T> {
+    pub fn new(value: T) -> Self {
+        Self(value.into())
+    }
+
+    pub fn read(&self) -> Guard<parking_lot::RwLockReadGuard<'_, T>> {
+        acquire(|| self.0.is_locked_exclusive(), || self.0.read())
+    }
+
+    pub fn write(&self) -> Guard<parking_lot::RwLockWriteGuard<'_, T>> {
+        acquire(|| self.0.is_locked(), || self.0.write())
+    }
+}
+
+macro_rules! atomic {
+    ($name:ident, $integer:ty) => {
+        pub struct $name(std::sync::atomic::$name);
+
+        impl $name {
+            pub fn new(value: $integer) -> Self {
+                Self(value.into())
+            }
+
+            pub fn load(&self, order: Ordering) -> $integer {
+                switch();
+                self.0.load(order)
+            }
+
+            pub fn store(&self, value: $integer, order: Ordering) {
+                switch();
+                self.0.store(value, order);
+            }
+        }
+    };
+}
+atomic!(AtomicU32, u32);
+atomic!(AtomicU64, u64);

@@ -4,7 +4,6 @@
 -- 'force'. HOLDS are the caller's, which a DEL or an eviction may have taken from the record.
 -- Result: '+TOKEN HELD_UNTIL' if claimed; '?' if the key is another program's; else its record.
 local epoch, schema, fingerprint, token, lease, life = unpack(ARGV, 4, 9)
-lease, life = tonumber(lease), tonumber(life)
 local first_retry = tostring(now + lease)
 
 local function claim(key, seen, holds)
@@ -28,10 +27,15 @@ local function claim(key, seen, holds)
   end
   r.era, r.epoch, r.schema, r.fingerprint = era, epoch, schema, fingerprint
   add_holds(r, holds)
-  write(key, r, r.kind == 'empty' and life or math.max(life, redis.call('PTTL', key)))
-  track(key)
+  if r.kind == 'empty' or #r.holds > 0 then
+    write(key, r, life)
+  else
+    write(key, r)
+    redis.call('PEXPIRE', key, life, 'GT')
+  end
   return '+' .. r.token .. ' ' .. (r.holds[1] and r.holds[1].ends or '0')
 end
 
 for i, key in ipairs(KEYS) do reply[i + 2] = claim(key, argument(i):match('^(%S+) (.*)')) end
+track_keys()
 return reply

@@ -8,20 +8,30 @@ local function discard(r)
 end
 
 local function blank()
-  return discard({era = era, epoch = '0', schema = '0', fingerprint = '0', holds = {}})
+  return {
+    kind = 'empty', loaded_at = '0', fresh_until = '0', era = era, epoch = '0', schema = '0', fingerprint = '0',
+    token = '-', retry_at = '0', tries = '0', failures = '0', holds = {}, payload = '', text = false,
+  }
 end
 
 local function of_this_era(r) return r.era == era or ARGV[3] == '1' end
 
+-- What is at each key; false if nothing. All are read at once, because at each read Redis 7.0 tracks
+-- every key of the script.
+local texts, missing = {}, {}
+for i, text in ipairs(redis.call('MGET', unpack(KEYS))) do
+  texts[KEYS[i]] = text
+  if not text then missing[#missing + 1] = KEYS[i] end
+end
+if #missing > 0 and redis.call('EXISTS', unpack(missing)) > 0 then
+  for _, key in ipairs(missing) do texts[key] = redis.call('EXISTS', key) == 1 and 'not a string' end
+end
+
 -- The key's record, blank if it has none; nil if the key belongs to another program.
 local function read(key)
-  local text = redis.pcall('GET', key)
-  if not text then return blank() end
-  if type(text) ~= 'string' then
-    if text.err:find('WRONGTYPE') then return nil end
-    error(text)
-  end
-  local r, holds, start = {text = text, holds = {}}
+  local r, text = blank(), texts[key]
+  if not text then return r end
+  local holds, start
   r.kind, r.loaded_at, r.fresh_until, r.era, r.epoch, r.schema, r.fingerprint,
   r.token, r.retry_at, r.tries, r.failures, holds, start = text:match(
     '^seawall/1 (%l+) (%d+) (%d+) (%x+) (%x+) (%d+)%.(%x+) (%S+) (%d+) (%d+) (%d+) (%S+)\n()')
@@ -32,7 +42,9 @@ local function read(key)
     r.text, r.other_format = text, format ~= '1'
     return r
   end
-  r.payload = text:sub(start)
+  r.text = text
+  if start <= #text then r.payload = text:sub(start) end
+  if holds == '-' then return r end
   -- The Hold rule: whatever was claimed or filled during a hold ends with it.
   for id, ends in holds:gmatch('(%w+)@(%d+)') do
     ends = tonumber(ends)
@@ -50,6 +62,7 @@ end
 -- Adds or renews the holds in `list`, whose times are the caller's. As in holds.rs, one too many
 -- is folded into the next, where that leaves the smallest gap.
 local function add_holds(r, list)
+  if list == '' then return end
   local holds = r.holds
   for id, ends in list:gmatch('(%x+)@(%d+)') do
     -- Another process may have renewed it since the caller did.
@@ -71,7 +84,8 @@ local function add_holds(r, list)
   end
 end
 
--- `life` is in milliseconds; nil keeps the key's. A held record lives until its last hold ends.
+-- `life` is in milliseconds; nil keeps the key's, and 0 deletes it. A held record lives until
+-- its last hold ends.
 local function write(key, r, life)
   local holds = '-'
   if #r.holds > 0 then
@@ -79,12 +93,16 @@ local function write(key, r, life)
     for i, hold in ipairs(r.holds) do parts[i] = hold.id .. '@' .. hold.ends end
     holds, life = table.concat(parts, ','), r.holds[#r.holds].ends - now
   end
-  if life and life <= 0 then return redis.call('DEL', key) end
+  if life == 0 then
+    texts[key] = false
+    return redis.call('DEL', key)
+  end
   local text = 'seawall/1 ' .. r.kind .. ' ' .. r.loaded_at .. ' ' .. r.fresh_until .. ' ' .. r.era .. ' ' ..
     r.epoch .. ' ' .. r.schema .. '.' .. r.fingerprint .. ' ' .. r.token .. ' ' .. r.retry_at .. ' ' ..
     r.tries .. ' ' .. r.failures .. ' ' .. holds .. '\n' .. r.payload
+  texts[key] = text
   if life then redis.call('SET', key, text, 'PX', life) else redis.call('SET', key, text, 'KEEPTTL') end
 end
 
 -- A write ends the caller's tracking of a key, and only a read starts it again.
-local function track(key) redis.call('EXISTS', key) end
+local function track_keys() redis.call('EXISTS', unpack(KEYS)) end

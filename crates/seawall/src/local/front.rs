@@ -1,0 +1,54 @@
+//! Each thread's own copy of the entry that it reads most.
+//!
+//! Taking a lock is a write, even to read. When one key gets most of the traffic, every core would
+//! fight over its shard's lock; the copy is checked by reads alone.
+
+use super::Entry;
+
+/// Every so many reads go to the shard regardless. They choose the key, and show eviction that it
+/// is in use.
+pub(super) const SAMPLE_EVERY: u32 = 32;
+
+#[repr(align(128))]
+pub(super) struct Front<K, V> {
+    reads: u32,
+    pub copy: Option<HotCopy<K, V>>,
+    last_sample: u64,
+}
+
+pub(super) struct HotCopy<K, V> {
+    pub key: K,
+    pub entry: Entry<V>,
+    pub hash: u64,
+    /// Its shard's count, from before the entry was read. The copy stands while that does.
+    pub changes: u64,
+    /// Since the last sample.
+    pub hits: u32,
+}
+
+impl<K, V> Default for Front<K, V> {
+    fn default() -> Self {
+        Self {
+            reads: 0,
+            copy: None,
+            last_sample: 0,
+        }
+    }
+}
+
+impl<K, V> Front<K, V> {
+    #[inline]
+    pub fn is_sample_due(&mut self) -> bool {
+        self.reads = self.reads.wrapping_add(1);
+        self.reads.is_multiple_of(SAMPLE_EVERY)
+    }
+
+    /// Says whether the sampled key should be copied: it already is, or it came up twice running. A
+    /// copy that serves under a quarter of the reads is dropped, as it costs the others more.
+    pub fn sample(&mut self, hash: u64) -> bool {
+        self.copy
+            .take_if(|copy| std::mem::take(&mut copy.hits) < SAMPLE_EVERY / 4 && copy.hash != hash);
+        std::mem::replace(&mut self.last_sample, hash) == hash
+            || self.copy.as_ref().is_some_and(|copy| copy.hash == hash)
+    }
+}
