@@ -7,7 +7,7 @@ use crate::{
 };
 use multi_tier_cache::CacheSystem;
 use redis::{AsyncCommands, aio::MultiplexedConnection};
-use seawall::{Cache, Invalidation, Seawall};
+use seawall::{Cache, Invalidation, Seawall, Settings};
 use seawall_rig::Redis;
 use std::convert::Infallible;
 use tokio::runtime::Runtime;
@@ -53,6 +53,7 @@ pub fn run() {
     let columns = [
         "value",
         "tasks",
+        "L1",
         "seawall",
         "redis-rs",
         "ratio",
@@ -63,12 +64,17 @@ pub fn run() {
     ];
     table("L2 hits a second", &columns);
     let runtime = Runtime::new().unwrap();
-    for (bytes, keys, tasks) in [
-        (300, 100_000, 256),
-        (300, 5000, 1),
-        (100, 100_000, 256),
-        (10_000, 10_000, 256),
-        (100_000, 1000, 256),
+    let (full, empty) = (
+        ("full", 4 << 20),
+        ("empty", Settings::default().local_bytes),
+    );
+    for (bytes, keys, tasks, (l1, local_bytes)) in [
+        (300, 100_000, 256, full),
+        (300, 100_000, 256, empty),
+        (300, 3000, 1, empty),
+        (100, 100_000, 256, full),
+        (10_000, 10_000, 256, full),
+        (100_000, 1000, 256, full),
     ] {
         let redis = runtime.block_on(Redis::start()).unwrap();
         runtime.block_on(async {
@@ -86,7 +92,7 @@ pub fn run() {
                 .parse::<i64>()
                 .unwrap()
         };
-        // Every round starts with an empty L1 and reads each key once, so each read must reach Redis.
+        // Every round has a new L1 and reads each key once. A small L1 is full almost from the start.
         let checked = |round: &dyn Fn() -> [f64; 3]| {
             let (before, figures) = (hits(), round());
             assert!(hits() - before >= keys, "every read reaches Redis");
@@ -94,11 +100,7 @@ pub fn run() {
         };
 
         let seawall = || {
-            let cache = runtime.block_on(products(
-                &redis,
-                bytes,
-                seawall::Settings::default().local_bytes,
-            ));
+            let cache = runtime.block_on(products(&redis, bytes, local_bytes));
             let (cache, stats) = (cache.clone(), move || cache.stats());
             let figures = drive(&runtime, tasks, 0..keys, move |id| {
                 let cache = cache.clone();
@@ -151,7 +153,7 @@ pub fn run() {
             ratio(ours[0], tiers[0]),
         ];
         row(&[
-            &[format!("{bytes} B"), tasks.to_string()],
+            &[format!("{bytes} B"), tasks.to_string(), l1.into()],
             &rates[..],
             &[both(1), both(2)],
         ]

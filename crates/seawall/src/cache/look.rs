@@ -19,6 +19,8 @@ pub(super) struct Sight<V> {
     pub way: Way,
     /// Valid for as long as the key has not changed since the look.
     pub ticket: Ticket,
+    /// When the look ended.
+    pub at: Time,
 }
 
 /// How the key would be loaded.
@@ -72,9 +74,17 @@ impl<K: Key, V: Send + Sync + 'static> Core<K, V> {
         self.finish_look(key, self.begin_look(key, true)).await
     }
 
-    /// Tracking a missing key costs Redis memory until the key is next written, so in a flood only
-    /// keys that are likely to exist are tracked at first.
+    /// Tracking a key costs Redis time, and memory until the key is next written. So a key that is
+    /// only passing through in a scan is neither tracked nor kept, and in a flood only keys that are
+    /// likely to exist are tracked at first.
     pub fn begin_first_look(&self, key: &K, now: Time) -> Looking {
+        if self.local.is_passing(key) {
+            let looking = self.begin_look(key, false);
+            return Looking {
+                ticket: looking.ticket.voided(),
+                ..looking
+            };
+        }
         let familiar =
             || self.local.has(key) || self.filter.as_ref().is_some_and(|filter| filter.knows(key));
         self.begin_look(key, !self.flood.is_on(now) || familiar())
@@ -117,6 +127,7 @@ impl<K: Key, V: Send + Sync + 'static> Core<K, V> {
                 found: None,
                 way,
                 ticket,
+                at: self.clock.now(),
             };
             let (pending, stamp, link) = match (request, self.link()) {
                 (Ok((pending, stamp)), Some(link)) => (pending, stamp, link),
@@ -127,7 +138,9 @@ impl<K: Key, V: Send + Sync + 'static> Core<K, V> {
             let Some(reading) = link.finish_read(pending).await else {
                 return direct(Way::Direct { away: true });
             };
-            if reading.bytes.is_none() || (tracked && self.keyspace.still_in(stamp.epoch).await) {
+            if reading.bytes.is_none()
+                || ((tracked || !ticket.admits()) && self.keyspace.still_in(stamp.epoch).await)
+            {
                 let view = View {
                     pushes: reading.view.pushes && tracked,
                     ..reading.view
@@ -146,7 +159,7 @@ impl<K: Key, V: Send + Sync + 'static> Core<K, V> {
         }
     }
 
-    /// Makes sense of a tracked read, and brings L1 into line with it.
+    /// Makes sense of a read, and brings L1 into line with it.
     pub fn see(
         &self,
         key: &K,
@@ -156,7 +169,7 @@ impl<K: Key, V: Send + Sync + 'static> Core<K, V> {
         view: &View,
         ticket: Ticket,
     ) -> Sight<V> {
-        let content = record::read(bytes, stamp, view);
+        let (content, now) = (record::read(bytes, stamp, view), self.clock.now());
         let Content::Record(mut record) = content else {
             if content == Content::Foreign && self.counters.foreign_values.add_and_log() == Some(1)
             {
@@ -170,10 +183,9 @@ impl<K: Key, V: Send + Sync + 'static> Core<K, V> {
                 found: None,
                 way: Way::Direct { away: false },
                 ticket,
+                at: now,
             };
         };
-
-        let now = self.clock.now();
         let seen = record.stored.as_ref().map_or(0, |stored| stored.id);
         let (held_until, held) = (record.held_until, record.held_until.is_some());
         if held_until.is_some_and(|end| end <= now) {
@@ -184,6 +196,7 @@ impl<K: Key, V: Send + Sync + 'static> Core<K, V> {
             .as_ref()
             .and_then(|stored| self.decode(key, stored, held_until));
         match (&found, &record.stored) {
+            (Some(_), _) if !ticket.admits() => self.local.pass(key),
             (Some(found), Some(stored)) => {
                 let bytes = key_bytes + stored.payload.map_or(0, <[u8]>::len);
                 let mut entry = self.entry(found.clone(), view.sent, bytes);
@@ -204,6 +217,7 @@ impl<K: Key, V: Send + Sync + 'static> Core<K, V> {
                 pushes: view.pushes,
             },
             ticket,
+            at: now,
         }
     }
 

@@ -52,7 +52,7 @@ struct Waiter<V> {
 impl<K: Key, V: Send + Sync + 'static> Core<K, V> {
     pub async fn read(self: &Arc<Self>, key: K, purpose: Purpose) -> Result<Lookup<V>> {
         self.keyspace.ready().await;
-        let began = self.clock.now();
+        let began = self.clock.now_at_most();
         let looking = self.begin_first_look(&key, began);
         let sight = self.checked_look(&key, looking).await;
         let mut departures = Departures::default();
@@ -71,7 +71,7 @@ impl<K: Key, V: Send + Sync + 'static> Core<K, V> {
         let mut answers = Vec::with_capacity(keys.len());
         for keys in keys.chunks(WINDOW) {
             self.keyspace.ready().await;
-            let began = self.clock.now();
+            let began = self.clock.now_at_most();
             let looks: Vec<_> = keys
                 .iter()
                 .map(|key| self.begin_first_look(key, began))
@@ -117,7 +117,7 @@ impl<K: Key, V: Send + Sync + 'static> Core<K, V> {
             Ok(sight) => sight,
             Err(error) => return Step::Done(Err(error)),
         };
-        let now = self.clock.now();
+        let now = sight.at;
         let forced = purpose == Purpose::Refresh || self.keyspace.mode() == Mode::Bypass;
         if !forced && let Some(answer) = self.without_waiting(key, &sight, purpose, now, departures)
         {

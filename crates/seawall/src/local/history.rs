@@ -92,9 +92,12 @@ fn fingerprint(hash: u64) -> u32 {
     ((hash >> 40) as u32 & 0xfff).max(1)
 }
 
+fn index(hash: u64, len: usize) -> usize {
+    ((u64::from(hash as u32) * len as u64) >> 32) as usize
+}
+
 fn place<T>(items: &mut [T], hash: u64) -> Option<&mut T> {
-    let index = (u64::from(hash as u32) * items.len() as u64) >> 32;
-    items.get_mut(index as usize)
+    items.get_mut(index(hash, items.len()))
 }
 
 impl History {
@@ -124,6 +127,11 @@ impl History {
         {
             *mark = fingerprint(hash) as u16;
         }
+    }
+
+    pub fn knows(&self, hash: u64) -> bool {
+        let bucket = self.buckets.get(index(hash, self.buckets.len()));
+        bucket.is_some_and(|bucket| bucket.iter().any(|bits| bits >> 20 == fingerprint(hash)))
     }
 
     /// Forgets a key that has come back, and returns its usage and which side only just lost it.

@@ -47,6 +47,20 @@ pub(crate) struct Ticket {
     generation: u32,
 }
 
+impl Ticket {
+    /// One that lets nothing in, and is never valid.
+    pub fn voided(self) -> Self {
+        Self {
+            generation: DISABLED,
+            ..self
+        }
+    }
+
+    pub fn admits(self) -> bool {
+        self.generation != DISABLED
+    }
+}
+
 pub(crate) enum Hit<T> {
     Fresh(T),
     /// There is an entry, but it may be due for renewal or past it.
@@ -200,10 +214,22 @@ impl<K: Key, V: Send + Sync> Local<K, V> {
         }
     }
 
+    /// In a scan: whether the key would most likely be evicted before it is read again.
+    pub fn is_passing(&self, key: &K) -> bool {
+        let (hash, shard) = self.locate(key);
+        shard.state.read().table.is_passing(hash, key)
+    }
+
+    /// In place of storing a passing key.
+    pub fn pass(&self, key: &K) {
+        let (hash, shard) = self.locate(key);
+        shard.state.write().table.pass(hash);
+    }
+
     pub fn is_valid(&self, ticket: Ticket) -> bool {
         let shard = self.shard(ticket.mark.hash());
         let voided = shard.voided_since(&shard.state.read(), ticket.mark);
-        !voided && ticket.generation == self.live.load(SeqCst)
+        !voided && ticket.admits() && ticket.generation == self.live.load(SeqCst)
     }
 
     /// Stores what was read from Redis or loaded without it, unless the ticket is void.

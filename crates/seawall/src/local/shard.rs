@@ -7,7 +7,7 @@
 
 use super::table::Table;
 use crate::sync::{AtomicU64, RwLock};
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::Ordering::{Release, SeqCst};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Mark {
@@ -66,7 +66,7 @@ impl<K, V> Shard<K, V> {
 
     /// Call after the change, so that whoever reads the new count finds it.
     pub fn count_change(&self, _locked: &mut State<K, V>) {
-        self.changes.0.store(self.changes() + 1, SeqCst);
+        self.changes.0.store(self.changes() + 1, Release);
     }
 
     pub fn voided_since(&self, state: &State<K, V>, mark: Mark) -> bool {

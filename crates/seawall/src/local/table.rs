@@ -23,6 +23,10 @@ use std::{
 };
 
 const SAMPLE: usize = 8;
+/// The gauge of a scan rises by one for each key that is turned away, and falls by `RETURN` for each
+/// that comes back. So it reaches `SCAN` only while fewer than one in 16 do.
+const SCAN: u32 = 256;
+const RETURN: u32 = 16;
 /// Counts are halved every eight turnovers.
 const HALVE_EVERY: Tick = 8 * TICKS_PER_TURNOVER as Tick;
 
@@ -89,6 +93,7 @@ pub(super) struct Table<K, V> {
     hand: usize,
     inserted_this_tick: usize,
     history: History,
+    scan: u32,
     pub evictions: u64,
 }
 
@@ -109,6 +114,7 @@ impl<K: Hash + Eq, V> Table<K, V> {
             hand: 0,
             inserted_this_tick: 0,
             history: History::default(),
+            scan: 0,
             evictions: 0,
         }
     }
@@ -144,6 +150,10 @@ impl<K: Hash + Eq, V> Table<K, V> {
     ) {
         let place = match entry.loaded.value {
             _ if pinned => Place::Pinned,
+            // While the shard is filling there is nothing to decide.
+            Some(_) if self.evictions == 0 && !self.overfull_with(entry.weight.into()) => {
+                Place::Main
+            }
             Some(_) => Place::Window,
             None => Place::Absent,
         };
@@ -166,6 +176,21 @@ impl<K: Hash + Eq, V> Table<K, V> {
             }
         }
         self.make_room(hash, left);
+    }
+
+    /// Whether the key is new here, at a time when new keys are not being read again.
+    pub fn is_passing(&self, hash: u64, key: &K) -> bool {
+        self.scan >= SCAN
+            && self.overfull_with(self.bytes() / self.entries().max(1) as u64 * 2)
+            && !self.history.knows(hash)
+            && self.peek(hash, key).is_none()
+    }
+
+    /// Notes a key that is not being stored, so that it is if it comes back.
+    pub fn pass(&mut self, hash: u64) {
+        self.history
+            .remember(hash, Usage::first(self.now), None, self.now);
+        self.scan = (self.scan + 1).min(2 * SCAN);
     }
 
     pub fn remove(&mut self, hash: u64, key: &K) -> Option<Entry<V>> {
@@ -204,7 +229,11 @@ impl<K: Hash + Eq, V> Table<K, V> {
     }
 
     fn overfull(&self) -> bool {
-        self.bytes() - self.total(Place::Absent).bytes > self.capacity.0
+        self.overfull_with(0)
+    }
+
+    fn overfull_with(&self, more: u64) -> bool {
+        self.bytes() - self.total(Place::Absent).bytes + more > self.capacity.0
     }
 
     fn count(&mut self, place: Place, weight: u32, sign: i8) {
@@ -216,7 +245,7 @@ impl<K: Hash + Eq, V> Table<K, V> {
     }
 
     fn add(&mut self, hash: u64, key: K, entry: Entry<V>, place: Place) {
-        let before = (place == Place::Window)
+        let before = matches!(place, Place::Window | Place::Main)
             .then(|| self.note_newcomer(hash, entry.weight))
             .flatten();
         let usage = before.map_or(Usage::first(self.now), |usage| usage.again(self.now));
@@ -260,6 +289,7 @@ impl<K: Hash + Eq, V> Table<K, V> {
             }
         }
         let (usage, regret) = self.history.recall(hash)?;
+        self.scan = self.scan.saturating_sub(RETURN);
         let target = match regret {
             Some(Side::Window) => self.window_target + u64::from(weight),
             Some(Side::Main) => self.window_target.saturating_sub(weight.into()),
@@ -345,7 +375,10 @@ impl<K: Hash + Eq, V> Table<K, V> {
                 .filter(|(_, victim)| usage.beats(turn.previous, *victim, self.now))
             {
                 Some((victim, _)) => left.extend(self.take(victim, Some(Side::Main))),
-                None => return left.extend(self.take(index, Some(Side::Window))),
+                None => {
+                    self.scan = (self.scan + 1).min(2 * SCAN);
+                    return left.extend(self.take(index, Some(Side::Window)));
+                }
             }
         }
         if let Some(slot) = self.slots.get_bucket_mut(index) {

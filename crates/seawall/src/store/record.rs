@@ -138,6 +138,18 @@ fn parse<'a>(mut fields: Fields<'a>, stamp: Stamp, view: &View) -> Option<Conten
     }))
 }
 
+/// Each byte's value as a hex digit, or more than any.
+const DIGITS: [u8; 256] = {
+    let (mut digits, mut byte) = ([u8::MAX; 256], 0);
+    while byte < 128 {
+        if let Some(digit) = (byte as u8 as char).to_digit(16) {
+            digits[byte] = digit as u8;
+        }
+        byte += 1;
+    }
+    digits
+};
+
 /// The part of a record that is still to be read.
 struct Fields<'a>(&'a [u8]);
 
@@ -157,13 +169,19 @@ impl<'a> Fields<'a> {
         Some(field)
     }
 
-    fn number<const RADIX: u32>(&mut self, end: u8) -> Option<u64> {
-        let digits = self
-            .until(end)
-            .filter(|digits| (1..=16).contains(&digits.len()))?;
-        digits.iter().try_fold(0, |number, &digit| {
-            Some(number * u64::from(RADIX) + u64::from(char::from(digit).to_digit(RADIX)?))
-        })
+    /// In one pass and with no checks that 16 digits cannot need: every L2 hit reads nine of these.
+    #[inline]
+    fn number<const RADIX: u8>(&mut self, end: u8) -> Option<u64> {
+        let mut number = 0;
+        for (place, &byte) in self.0.iter().enumerate().take(17) {
+            let digit = DIGITS[usize::from(byte)];
+            if digit >= RADIX {
+                self.0 = &self.0[place + 1..];
+                return (byte == end && place > 0).then_some(number);
+            }
+            number = u64::wrapping_mul(number, RADIX.into()) + u64::from(digit);
+        }
+        None
     }
 
     fn millis(&mut self, end: u8) -> Option<i64> {

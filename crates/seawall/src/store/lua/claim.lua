@@ -36,6 +36,17 @@ local function claim(key, seen, holds)
   return '+' .. r.token .. ' ' .. (r.holds[1] and r.holds[1].ends or '0')
 end
 
-for i, key in ipairs(KEYS) do reply[i + 2] = claim(key, argument(i):match('^(%S+) (.*)')) end
+-- Keys that are missing and not held all get the same record, which is worked out once.
+local first_plain
+for i, key in ipairs(KEYS) do
+  local plain = not texts[key] and argument(i) == '0 '
+  if plain and first_plain then
+    redis.call('SET', key, texts[KEYS[first_plain]], 'PX', life)
+    reply[i + 2] = reply[first_plain + 2]
+  else
+    reply[i + 2] = claim(key, argument(i):match('^(%S+) (.*)'))
+    if plain then first_plain = i end
+  end
+end
 track_keys()
 return reply
