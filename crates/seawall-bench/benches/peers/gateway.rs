@@ -4,7 +4,7 @@
 use crate::{
     cold::schema,
     redis_hits::plain_connection,
-    report::{figure, medians, ratio, row, table},
+    report::{cpu_seconds, figure, medians, ratio, row, table},
 };
 use seawall_rig::{Port, Redis, until};
 use std::{
@@ -122,20 +122,6 @@ impl Gateway {
             _behind: (redis, folder),
         }
     }
-}
-
-/// All threads' user and system time.
-fn cpu_seconds(pid: u32) -> f64 {
-    let threads = std::fs::read_dir(format!("/proc/{pid}/task")).expect("this section needs Linux");
-    let nanos = |thread: std::fs::DirEntry| {
-        std::fs::read_to_string(thread.path().join("schedstat"))
-            .ok()?
-            .split(' ')
-            .next()?
-            .parse::<f64>()
-            .ok()
-    };
-    threads.flatten().filter_map(nanos).sum::<f64>() / 1e9
 }
 
 pub fn resp() {

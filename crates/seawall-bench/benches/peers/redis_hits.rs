@@ -1,7 +1,7 @@
 //! L2 hits and invalidations, beside redis-rs with `serde_json`, and multi-tier-cache.
 
 use crate::{
-    report::{figure, medians, ratio, row, table},
+    report::{cpu_seconds, figure, medians, ratio, row, table},
     tasks::drive,
     workload::{Product, TTL},
 };
@@ -9,7 +9,7 @@ use multi_tier_cache::CacheSystem;
 use redis::{AsyncCommands, aio::MultiplexedConnection};
 use seawall::{Cache, Invalidation, Seawall, Settings};
 use seawall_rig::Redis;
-use std::convert::Infallible;
+use std::{convert::Infallible, ops::Range};
 use tokio::runtime::Runtime;
 
 async fn products(redis: &Redis, bytes: usize, local_bytes: u64) -> Cache<i64, Product> {
@@ -49,6 +49,21 @@ async fn store_plain(redis: &Redis, keys: i64, bytes: usize) {
         .unwrap();
 }
 
+/// What [`drive`] returns, then this process's and Redis's CPU microseconds per call.
+fn drive_with_cpu<F: Future<Output = ()> + Send>(
+    runtime: &Runtime,
+    redis: &Redis,
+    tasks: usize,
+    keys: Range<i64>,
+    call: impl Fn(i64) -> F + Send + Sync + 'static,
+) -> [f64; 5] {
+    let pids = [std::process::id(), redis.pid().unwrap()];
+    let (before, calls) = (pids.map(cpu_seconds), (keys.end - keys.start) as f64);
+    let [rate, p50, p99] = drive(runtime, tasks, keys, call);
+    let used = |who: usize| (cpu_seconds(pids[who]) - before[who]) * 1e6 / calls;
+    [rate, p50, p99, used(0), used(1)]
+}
+
 pub fn run() {
     let columns = [
         "value",
@@ -61,6 +76,8 @@ pub fn run() {
         "ratio",
         "p50 µs, seawall / redis-rs",
         "p99 µs",
+        "client CPU µs",
+        "Redis CPU µs",
     ];
     table("L2 hits a second", &columns);
     let runtime = Runtime::new().unwrap();
@@ -93,7 +110,7 @@ pub fn run() {
                 .unwrap()
         };
         // Every round has a new L1 and reads each key once. A small L1 is full almost from the start.
-        let checked = |round: &dyn Fn() -> [f64; 3]| {
+        let checked = |round: &dyn Fn() -> [f64; 5]| {
             let (before, figures) = (hits(), round());
             assert!(hits() - before >= keys, "every read reaches Redis");
             figures
@@ -102,7 +119,7 @@ pub fn run() {
         let seawall = || {
             let cache = runtime.block_on(products(&redis, bytes, local_bytes));
             let (cache, stats) = (cache.clone(), move || cache.stats());
-            let figures = drive(&runtime, tasks, 0..keys, move |id| {
+            let figures = drive_with_cpu(&runtime, &redis, tasks, 0..keys, move |id| {
                 let cache = cache.clone();
                 async move { assert_eq!(cache.get(&id).await.unwrap().unwrap().id, id) }
             });
@@ -111,7 +128,7 @@ pub fn run() {
         };
         let plain = || {
             let connection = runtime.block_on(plain_connection(&redis));
-            drive(&runtime, tasks, 0..keys, move |id| {
+            drive_with_cpu(&runtime, &redis, tasks, 0..keys, move |id| {
                 let mut connection = connection.clone();
                 async move {
                     let json: Vec<u8> = connection.get(format!("plain:{id}")).await.unwrap();
@@ -124,7 +141,7 @@ pub fn run() {
                 .block_on(CacheSystem::with_redis_url(&redis.url()))
                 .unwrap();
             let manager = system.cache_manager().clone();
-            drive(&runtime, tasks, 0..keys, move |id| {
+            drive_with_cpu(&runtime, &redis, tasks, 0..keys, move |id| {
                 let manager = manager.clone();
                 async move {
                     assert_eq!(
@@ -155,7 +172,7 @@ pub fn run() {
         row(&[
             &[format!("{bytes} B"), tasks.to_string(), l1.into()],
             &rates[..],
-            &[both(1), both(2)],
+            &[both(1), both(2), both(3), both(4)],
         ]
         .concat());
     }

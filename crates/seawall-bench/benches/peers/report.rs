@@ -52,3 +52,17 @@ pub fn figure(value: f64) -> String {
 pub fn ratio(over: f64, under: f64) -> String {
     format!("{:.2}x", over / under)
 }
+
+/// All threads' user and system time.
+pub fn cpu_seconds(pid: u32) -> f64 {
+    let threads = std::fs::read_dir(format!("/proc/{pid}/task")).expect("this section needs Linux");
+    let nanos = |thread: std::fs::DirEntry| {
+        std::fs::read_to_string(thread.path().join("schedstat"))
+            .ok()?
+            .split(' ')
+            .next()?
+            .parse::<f64>()
+            .ok()
+    };
+    threads.flatten().filter_map(nanos).sum::<f64>() / 1e9
+}
