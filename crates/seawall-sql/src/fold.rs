@@ -4,11 +4,12 @@
 //! the characters, and those of one rank are written as one of them. Two things follow:
 //!
 //! - A folded text is equal, in the database, to the text it came from. So it finds the same rows.
+//!   For that, a character is left alone where the next one may join it into another letter.
 //! - Texts that the database holds equal fold alike, as far as characters tell. For the rest (a
 //!   combining accent, say), a row comes back that no key asked for, and the load refuses that key.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
 use crate::cell::Cell;
@@ -24,12 +25,25 @@ const CHARACTERS: [RangeInclusive<char>; 4] = [
     '\u{fb00}'..='\u{ffef}',
 ];
 
+/// Pairs that Unicode's collation reads as one letter, though the second character may count alone.
+const JOINED: [(char, char, char); 7] = [
+    ('l', '\u{b7}', 'ŀ'),
+    ('l', '\u{387}', 'ŀ'),
+    ('I', '\u{307}', 'İ'),
+    ('и', '\u{306}', 'й'),
+    ('\u{627}', '\u{653}', '\u{622}'),
+    ('\u{627}', '\u{654}', '\u{623}'),
+    ('\u{627}', '\u{655}', '\u{625}'),
+];
+
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(crate) struct Fold {
     ignores_trailing_spaces: bool,
     replacements: BTreeMap<char, String>,
     /// Bit `n` is set if the ASCII character `n` has a replacement.
     replaced_ascii: u128,
+    /// Characters that may join the one before: `ĺ·` is not `l·`, though `ĺ` is `l`.
+    joiners: BTreeSet<char>,
 }
 
 impl Fold {
@@ -47,7 +61,8 @@ impl Fold {
             // Pairs of letters show that ß is ss. Each text goes between two letters, or a space
             // would rank with the characters that count for nothing.
             let singles = CHARACTERS.into_iter().flatten().map(String::from);
-            let pairs = letter_pairs().map(|(a, b)| format!("{a}{b}"));
+            let pairs = letter_pairs().chain(JOINED.map(|(a, b, _)| (a, b)));
+            let pairs = pairs.map(|(a, b)| format!("{a}{b}"));
             let texts: Vec<_> = singles.chain(pairs).chain([String::new()]).collect();
             let framed: Vec<_> = texts.iter().map(|text| format!("q{text}q")).collect();
             let ranks = rank(pool, ranking, &framed).await?;
@@ -68,8 +83,18 @@ impl Fold {
         for (text, rank) in ranks {
             equals.entry(*rank).or_default().push(text);
         }
-        // A character that counts for nothing alone may change the one before it: и and a breve are й.
-        for texts in equals.values().filter(|texts| !texts.contains(&"")) {
+        // A character that counts for nothing alone may change the one before it: n and a tilde are ñ.
+        let ignored = ranks.get("").and_then(|rank| equals.remove(rank));
+        let ignored = ignored
+            .into_iter()
+            .flatten()
+            .filter_map(|text| text.parse::<char>().ok());
+        let rank = |text: String| ranks.get(text.as_str());
+        let joined = JOINED.into_iter().filter(|(a, b, letter)| {
+            rank(format!("{a}{b}")).is_some_and(|pair| Some(pair) == rank(letter.to_string()))
+        });
+        self.joiners = ignored.chain(joined.map(|(_, b, _)| b)).collect();
+        for texts in equals.values() {
             let plainest = |text: &&&str| {
                 (
                     !text.is_ascii(),
@@ -82,6 +107,7 @@ impl Fold {
                 .iter()
                 .filter(|text| *text != chosen)
                 .filter_map(|t| t.parse::<char>().ok())
+                .filter(|character| !self.joiners.contains(character))
             {
                 self.replacements.insert(character, (*chosen).into());
                 self.replaced_ascii |= 1u128.checked_shl(character.into()).unwrap_or(0);
@@ -109,8 +135,12 @@ impl Fold {
             return text[..kept(text)].into();
         }
         let mut folded = String::with_capacity(text.len());
-        for character in text.chars() {
-            match self.replacement(character) {
+        let mut characters = text.chars().peekable();
+        while let Some(character) = characters.next() {
+            let joined = characters
+                .peek()
+                .is_some_and(|next| self.joiners.contains(next));
+            match self.replacement(character).filter(|_| !joined) {
                 Some(replacement) => folded.push_str(replacement),
                 None => folded.push(character),
             }
