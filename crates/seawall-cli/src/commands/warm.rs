@@ -78,6 +78,7 @@ pub async fn run(arguments: Arguments) -> Result<Verdict> {
         progress: progress_bar(list.as_deref()),
         values: 0,
         absent: 0,
+        failed: 0,
     };
     let outcome = tokio::select! {
         outcome = warming.all(list, &source) => outcome,
@@ -96,6 +97,7 @@ pub async fn run(arguments: Arguments) -> Result<Verdict> {
         outcome
             .err()
             .map(|error| format!("stopped early: {error:#}")),
+        (warming.failed > 0).then(|| format!("{} keys could not be loaded", warming.failed)),
         (stats.unstorable_values > 0).then(|| {
             format!(
                 "{} rows are over max_value_bytes, and are not cached",
@@ -124,6 +126,7 @@ struct Warming {
     progress: ProgressBar,
     values: u64,
     absent: u64,
+    failed: u64,
 }
 
 impl Warming {
@@ -149,6 +152,7 @@ impl Warming {
         let warmed = self.cache.warm(keys.to_vec()).await?;
         self.values += warmed.values as u64;
         self.absent += warmed.absent as u64;
+        self.failed += warmed.failed;
         self.progress.inc(keys.len() as u64);
         Ok(())
     }
