@@ -1,25 +1,21 @@
-//! Loading a batch: which server to ask, which key each row belongs to, and which key is to blame.
+//! Loading a batch: which server to ask, and which key each row belongs to.
 
 use std::collections::HashMap;
 use std::time::Duration;
 
 use bytes::Bytes;
-use seawall::{Batch, Loader};
+use seawall::{Batch, Loader, Suspect};
 
 use crate::driver::{Record, Records};
 use crate::error::{BoxError, ErrorKind, Result};
 use crate::select::MOST_KEYS;
 use crate::{Row, RowKey, Source};
 
-/// How often one batch may be halved to find the keys that fail it. That is enough for two in a
-/// full batch, and keeps a flood of such keys from multiplying the queries without limit.
-const MOST_SPLITS: usize = 16;
-
 const SPELLED_DIFFERENTLY: &str = "the database answers with a row whose key is spelled \
                                    differently; ask for the key as it is stored";
 
 /// A key that has no row is left out.
-type Loaded = Vec<(RowKey, Result<Row>)>;
+type Loaded = Vec<(RowKey, Result<Row, BoxError>)>;
 
 impl Source {
     /// The loader of a cache whose `settle` is given: a replica further behind than that is not used.
@@ -56,7 +52,7 @@ impl<V: Send + 'static> Loader<RowKey, V> for RowLoader<V> {
     ) -> Result<Vec<(RowKey, Result<V, BoxError>)>, BoxError> {
         let loaded = self.rows(batch).await?.into_iter();
         Ok(loaded
-            .map(|(key, row)| (key, row.map_err(BoxError::from).and_then(self.value)))
+            .map(|(key, row)| (key, row.and_then(self.value)))
             .collect())
     }
 }
@@ -75,33 +71,23 @@ impl<V> RowLoader<V> {
                         key.as_str(),
                         canonical.as_str()
                     );
-                    loaded.push((key, Err(ErrorKind::Key.because(cause))));
+                    loaded.push((key, Err(ErrorKind::Key.because(cause).into())));
                 }
-                Err(error) => loaded.push((key, Err(error))),
+                Err(error) => loaded.push((key, Err(error.into()))),
             }
         }
 
-        let mut pending: Vec<_> = keys.chunks(MOST_KEYS).map(<[_]>::to_vec).collect();
-        let mut splits = 0;
-        while let Some(keys) = pending.pop() {
-            let (suspects, error) = match self.fetch(&keys, batch.held).await {
-                Ok(records) => match self.assign(&keys, &records, &mut loaded) {
-                    Some(suspects) => (suspects, ErrorKind::Row.because(SPELLED_DIFFERENTLY)),
-                    None => continue,
-                },
-                Err(error) if error.kind() == ErrorKind::Row => (keys.clone(), error),
+        for keys in keys.chunks(MOST_KEYS) {
+            let (suspects, error) = match self.fetch(keys, batch.held).await {
+                Ok(records) => (
+                    self.assign(keys, &records, &mut loaded),
+                    ErrorKind::Row.because(SPELLED_DIFFERENTLY),
+                ),
+                Err(error) if error.kind() == ErrorKind::Row => (keys.to_vec(), error),
                 Err(error) => return Err(error),
             };
-            if keys.len() > 1 && splits < MOST_SPLITS {
-                splits += 1;
-                pending.extend(
-                    suspects
-                        .chunks(suspects.len().div_ceil(2))
-                        .map(<[_]>::to_vec),
-                );
-            } else {
-                loaded.extend(suspects.into_iter().map(|key| (key, Err(error.clone()))));
-            }
+            let suspect = || Err(Suspect(error.clone().into()).into());
+            loaded.extend(suspects.into_iter().map(|key| (key, suspect())));
         }
         Ok(loaded)
     }
@@ -127,12 +113,7 @@ impl<V> RowLoader<V> {
 
     /// Gives each row to its key. If a row belongs to none, returns the keys that got no row. The
     /// one that found it is not absent, and cannot have a row that is invalidated under another key.
-    fn assign(
-        &self,
-        keys: &[RowKey],
-        records: &Records,
-        loaded: &mut Loaded,
-    ) -> Option<Vec<RowKey>> {
+    fn assign(&self, keys: &[RowKey], records: &Records, loaded: &mut Loaded) -> Vec<RowKey> {
         let places: HashMap<&RowKey, usize> = keys.iter().zip(0..).collect();
         let mut placed = Vec::with_capacity(records.len());
         for record in records {
@@ -148,21 +129,20 @@ impl<V> RowLoader<V> {
             buffer.clear();
             let written = self.write(rows.iter().map(|(_, record)| *record), &mut buffer);
             let row = written.map(|()| Row::from_valid_json(Bytes::copy_from_slice(&buffer)));
-            loaded.push((keys[rows[0].0].clone(), row));
+            loaded.push((keys[rows[0].0].clone(), row.map_err(BoxError::from)));
         }
         if placed.len() == records.len() {
-            return None;
+            return Vec::new();
         }
         let has_no_row = |at: &usize| {
             placed
                 .binary_search_by_key(at, |(place, _)| *place)
                 .is_err()
         };
-        let suspects: Vec<_> = (0..keys.len())
+        (0..keys.len())
             .filter(has_no_row)
             .map(|at| keys[at].clone())
-            .collect();
-        (!suspects.is_empty()).then_some(suspects)
+            .collect()
     }
 
     /// Writes one key's rows as its value.

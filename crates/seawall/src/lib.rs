@@ -57,7 +57,7 @@ pub use codec::Codec;
 pub use error::{BoxError, Error, ErrorKind, Result};
 pub use filter::Filter;
 pub use key::{Key, MAX_KEY_BYTES};
-pub use loader::{Batch, Loader, Rows};
+pub use loader::{Batch, Loader, Rows, Suspect};
 pub use lookup::{Lookup, Source};
 pub use mode::Mode;
 pub use origin::{Origin, OriginBuilder};

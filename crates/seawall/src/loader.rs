@@ -2,7 +2,7 @@
 
 use crate::{BoxError, Error, Key, Result, key::spell};
 use futures_util::{FutureExt, future::BoxFuture};
-use std::{collections::HashMap, panic::AssertUnwindSafe, sync::Arc};
+use std::{collections::HashMap, fmt, panic::AssertUnwindSafe, sync::Arc};
 
 /// The keys of one origin query.
 #[derive(Clone, Debug)]
@@ -22,6 +22,20 @@ pub trait Loader<K, V>: Send + Sync + 'static {
 
 /// What a [`Loader`] found: each key with its value, or with why that row cannot be read.
 pub type Rows<K, V> = Vec<(K, Result<V, BoxError>)>;
+
+/// A row's error that may be the fault of another key in the batch, as when one row's division by
+/// zero fails the whole statement. The cache asks for such keys again in halves, within the budget,
+/// until the bad ones stand alone. It does not count against the origin's breaker.
+#[derive(Debug)]
+pub struct Suspect(pub BoxError);
+
+impl fmt::Display for Suspect {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl std::error::Error for Suspect {}
 
 /// Any of the three kinds of loader.
 pub(crate) type Load<K, V> =
@@ -44,24 +58,50 @@ pub(crate) async fn guarded<T>(call: impl Future<Output = Result<T, BoxError>>) 
     }
 }
 
-/// Gives each of `keys` its row, in order.
-pub(crate) fn match_rows<K: Key, V>(keys: &[K], rows: Rows<K, V>) -> Vec<Row<V>> {
-    let places: HashMap<_, _, foldhash::fast::RandomState> = keys.iter().zip(0..).collect();
-    let mut matched: Vec<Row<V>> = keys.iter().map(|_| Ok(None)).collect();
-    let mut stray = None;
-    for (key, row) in rows {
-        match places.get(&key).map(|&place: &usize| &mut matched[place]) {
-            Some(place @ Ok(None)) => {
-                *place = row.map(|row| Some(Arc::new(row))).map_err(Error::origin)
-            }
-            Some(place) => {
-                *place = Err(Error::origin(format!(
-                    "several rows have the key {:?}",
-                    spell(&key)
-                )))
-            }
-            None => stray = Some(key),
+/// What one query said of its keys.
+pub(crate) struct Matched<V> {
+    pub rows: Vec<Row<V>>,
+    /// The places of the rows that failed, and might not in other company.
+    pub suspects: Vec<usize>,
+}
+
+impl<V> Matched<V> {
+    pub fn failed(keys: usize, error: Error) -> Self {
+        Self {
+            rows: vec![Err(error); keys],
+            suspects: (0..keys).collect(),
         }
+    }
+}
+
+/// Gives each of `keys` its row, in order.
+pub(crate) fn match_rows<'a, K: Key, V>(
+    keys: impl Iterator<Item = &'a K>,
+    found: Rows<K, V>,
+) -> Matched<V> {
+    let places: HashMap<_, usize, foldhash::fast::RandomState> = keys.zip(0..).collect();
+    let mut rows: Vec<Row<V>> = vec![Ok(None); places.len()];
+    let (mut suspects, mut stray) = (Vec::new(), None);
+    for (key, row) in found {
+        let Some(&place) = places.get(&key) else {
+            stray = Some(key);
+            continue;
+        };
+        rows[place] = match (
+            &rows[place],
+            row.map_err(|error| error.downcast::<Suspect>()),
+        ) {
+            (Ok(None), Ok(value)) => Ok(Some(Arc::new(value))),
+            (Ok(None), Err(Ok(suspect))) => {
+                suspects.push(place);
+                Err(Error::origin(suspect.0))
+            }
+            (Ok(None), Err(Err(error))) => Err(Error::origin(error)),
+            _ => Err(Error::origin(format!(
+                "several rows have the key {:?}",
+                spell(&key)
+            ))),
+        };
     }
     // A stray row may be a requested key under another spelling, so no key is proven absent.
     if let Some(key) = stray {
@@ -69,9 +109,12 @@ pub(crate) fn match_rows<K: Key, V>(keys: &[K], rows: Rows<K, V>) -> Vec<Row<V>>
             "a row came back for {:?}, which was not asked for",
             spell(&key)
         ));
-        for row in matched.iter_mut().filter(|row| matches!(row, Ok(None))) {
-            *row = Err(error.clone());
+        for (place, row) in rows.iter_mut().enumerate() {
+            if matches!(row, Ok(None)) {
+                *row = Err(error.clone());
+                suspects.push(place);
+            }
         }
     }
-    matched
+    Matched { rows, suspects }
 }

@@ -4,7 +4,7 @@ use seawall::{Seawall, Settings};
 use seawall_sql::{Declaration, Source};
 
 use crate::keys::{assert_finds, keyed_by};
-use crate::server::{Server, all_keys, load};
+use crate::server::{Server, all_keys, load, read};
 
 const ICU: &str = "CREATE EXTENSION citext;
     CREATE COLLATION loose (provider = icu, locale = 'und-u-ks-level1', deterministic = false);
@@ -148,9 +148,37 @@ async fn an_accent_that_counts_only_before_a_capital(server: Server) {
     assert_finds(&source, &[("áB", Some(0))]).await;
 }
 
+on!(a_character_that_joins_the_one_before_hides_no_row: mysql, postgres);
+async fn a_character_that_joins_the_one_before_hides_no_row(server: Server) {
+    server.sql(server.pick("", "", ICU)).await;
+    let words = [
+        "0ŀ·",
+        "1ĺ·a",
+        "2ｌ\u{387}",
+        "3CoL·legi",
+        "4ӣ\u{306}",
+        "5\u{fe8d}\u{654}",
+        "6ń\u{303}",
+    ];
+    let values = words.map(|word| format!("'{word}'"));
+    let own_rows: Vec<_> = words.into_iter().zip((0..).map(Some)).collect();
+    let collations = match &server {
+        Server::MySql(server) if server.is_mariadb() => {
+            ["utf8mb4_uca1400_ai_ci", "utf8mb4_uca1400_as_ci"]
+        }
+        Server::MySql(_) => ["utf8mb4_0900_ai_ci", "utf8mb4_0900_as_ci"],
+        _ => ["loose", "caseless"],
+    };
+    for collation in collations {
+        let ty = format!("VARCHAR(20) COLLATE {collation}");
+        let source = keyed_by(&server, &ty, &values.each_ref().map(String::as_str)).await;
+        assert_finds(&source, &own_rows).await;
+    }
+}
+
 /// `alias` finds a row in the database, but is not its key. `stored` is the key of row 0.
 async fn assert_refuses_alone(source: &Source, alias: &str, stored: &str) {
-    let rows = load(source, &[stored, alias, "nothing"]).await;
+    let rows = read(source, &[stored, alias, "nothing"]).await;
     assert_eq!([&rows[0], &rows[2]], [r#"{"n":0}"#, "absent"]);
     assert!(rows[1].contains("spelled differently"), "{rows:?}");
 }
@@ -196,10 +224,10 @@ async fn a_flood_of_other_spellings_fails_no_real_key(server: Server) {
         status.split_once('\t').unwrap().1.parse::<u32>().unwrap()
     };
     let before = executed().await;
-    let mut rows = load(&source, &texts).await;
+    let mut rows = read(&source, &texts).await;
     assert_eq!(rows.pop().unwrap(), r#"{"n":0}"#);
     assert!(rows.iter().all(|row| row.contains("spelled differently")));
-    assert_eq!(executed().await - before, 33);
+    assert_eq!(executed().await - before, 49);
 }
 
 on!(one_invalidation_covers_every_spelling: sqlite, mysql, postgres);

@@ -4,7 +4,7 @@ use seawall::{Seawall, Settings};
 use seawall_sql::{Database, Declaration, ErrorKind};
 use serde::{Deserialize, Serialize};
 
-use crate::server::{Server, all_keys, assert_fails, load, load_one, products, try_load};
+use crate::server::{Server, all_keys, assert_fails, load, load_one, products, read, try_load};
 
 const REVIEWS: &str =
     "CREATE TABLE reviews (id INTEGER PRIMARY KEY, product INTEGER, stars INTEGER);
@@ -194,7 +194,7 @@ async fn a_row_that_fails_the_query_fails_its_key_alone(server: Server) {
         .await
         .unwrap();
     let ids: Vec<_> = (0..100).map(|id| id.to_string()).collect();
-    let rows = load(&source, &ids.iter().map(String::as_str).collect::<Vec<_>>()).await;
+    let rows = read(&source, &ids.iter().map(String::as_str).collect::<Vec<_>>()).await;
     let failed: Vec<_> = (0..100).filter(|&id| !rows[id].starts_with('{')).collect();
     assert_eq!(failed, [7, 70]);
     assert!(rows[7].starts_with("error: "), "{}", rows[7]);

@@ -21,7 +21,7 @@ struct Fleet {
 }
 
 /// Waits that a debug build on a busy machine would otherwise run out of.
-fn patient() -> Settings {
+pub fn patient() -> Settings {
     let minute = Duration::from_secs(60);
     Settings {
         deadline: minute,

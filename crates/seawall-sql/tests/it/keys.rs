@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use seawall::{Batch, Key, Loader};
 use seawall_sql::{Declaration, ErrorKind, RowKey, Source};
 
-use crate::server::{SETTLE, Server, all_keys, assert_fails, load, products};
+use crate::server::{SETTLE, Server, all_keys, assert_fails, load, products, read};
 
 const UUID: &str = "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11";
 
@@ -153,7 +153,7 @@ async fn enums(server: Server) {
         .await;
     let ty = server.pick("", "ENUM('small', 'large', 'huge')", "\"Size\"");
     let source = keyed_by(&server, ty, &["'small'", "'large'", "'huge'"]).await;
-    let rows = load(&source, &["large", "tiny", "huge"]).await;
+    let rows = read(&source, &["large", "tiny", "huge"]).await;
     assert_eq!([&rows[0], &rows[2]], [r#"{"n":1}"#, r#"{"n":2}"#]);
     assert!(
         rows[1].starts_with(server.pick("", "absent", "error: invalid input value")),

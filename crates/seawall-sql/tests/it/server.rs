@@ -161,6 +161,19 @@ pub async fn load(source: &Source, texts: &[&str]) -> Vec<String> {
     try_load(source, texts, false).await.unwrap()
 }
 
+/// As [`load`], through a cache, which searches a batch that fails for the keys to blame.
+pub async fn read(source: &Source, texts: &[&str]) -> Vec<String> {
+    let cache = source.cache(&seawall::Seawall::local(), "t", crate::incidents::patient());
+    let keys = texts.iter().map(|text| source.key(text).unwrap());
+    let answers = cache.lookup_many(keys).await.into_iter();
+    let spell = |answer: seawall::Result<seawall::Lookup<_>>| match answer.map(|it| it.value) {
+        Ok(Some(row)) => String::from_utf8(seawall_sql::Row::json(&row).to_vec()).unwrap(),
+        Ok(None) => "absent".into(),
+        Err(error) => format!("error: {}", std::error::Error::source(&error).unwrap()),
+    };
+    answers.map(spell).collect()
+}
+
 pub async fn load_one(source: &Source, text: &str) -> String {
     load(source, &[text]).await.remove(0)
 }

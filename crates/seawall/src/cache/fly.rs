@@ -333,6 +333,10 @@ impl<K: Key, V: Send + Sync + 'static> Job for Flight<K, V> {
         self.began + self.core.settings.deadline
     }
 
+    fn awaited(&self) -> bool {
+        self.demand != Demand::Ahead
+    }
+
     fn paced(&self) -> bool {
         matches!(self.plan, Plan::Direct { away: true })
             || self.core.keyspace.store.is_refilling(self.began)

@@ -2,12 +2,11 @@
 
 use super::core::Core;
 use crate::{
-    Batch, Key, Result,
+    Batch, Error, Key, Result,
     clock::Time,
-    loader::{Row, guarded, match_rows},
+    loader::{Matched, Row, guarded, match_rows},
     origin::{Outcome, Permit},
 };
-use std::ops::Range;
 
 /// The most queries spent on finding a batch's bad keys: enough for several among a hundred.
 const MOST_RETRIES: usize = 48;
@@ -16,9 +15,10 @@ impl<K: Key, V: Send + Sync + 'static> Core<K, V> {
     /// One row per key. A batch of keys that all failed last time is a `retry`, whose failure is
     /// not held against the origin.
     ///
-    /// When a query fails, its first and last key are tried alone. If both fail too, the origin is
-    /// taken to be down. If not, the rest is halved until the bad keys stand alone. All of it runs
-    /// under the one permit, and stops at `give_up`.
+    /// Keys that may have failed through another's fault are halved until the bad ones stand alone.
+    /// But if the first query fails outright, its first and last key are tried before that, and if
+    /// both fail too, the origin is taken to be down. All of it runs under the one permit and the
+    /// rate, and stops at `give_up`.
     pub async fn query(
         &self,
         batch: Batch<K>,
@@ -27,49 +27,31 @@ impl<K: Key, V: Send + Sync + 'static> Core<K, V> {
         give_up: Time,
     ) -> Vec<Row<V>> {
         let (count, began) = (batch.keys.len(), self.clock.now());
-        let error = match self.call(&batch, 0..count, &mut permit).await {
-            Ok(rows) => {
-                self.origin
-                    .report(Outcome::Answered, began, self.clock.now());
-                return rows;
-            }
-            Err(error) => error,
-        };
-
-        let mut rows = vec![Err(error); count];
-        let mut parts = if count > 1 {
-            vec![1..count - 1, count - 1..count, 0..1]
-        } else {
-            Vec::new()
-        };
+        let mut rows = vec![Err(Error::overloaded("the key was not queried")); count];
+        let mut parts = vec![Vec::from_iter(0..count)];
         let mut answered = false;
-        for tried in 0..MOST_RETRIES {
-            let go_on = (answered || tried < 2) && self.clock.now() < give_up;
-            let Some(part) = parts.pop().filter(|part| go_on && !part.is_empty()) else {
+        for retries in 0..=MOST_RETRIES {
+            let Some(part) = parts.pop() else { break };
+            let result = self.call(&batch, &part, &mut permit).await;
+            answered |= result.is_ok();
+            let matched = result.unwrap_or_else(|error| Matched::failed(part.len(), error));
+            for (&place, row) in part.iter().zip(matched.rows) {
+                rows[place] = row;
+            }
+            if self.clock.now() >= give_up || (!answered && retries == 2) {
                 break;
-            };
-            match self.call(&batch, part.clone(), &mut permit).await {
-                Ok(found) => {
-                    answered = true;
-                    rows.splice(part, found);
-                }
-                Err(error) if part.len() == 1 => rows[part.start] = Err(error),
-                Err(_) => {
-                    let middle = part.start.midpoint(part.end);
-                    parts.extend([middle..part.end, part.start..middle]);
-                }
+            }
+            let suspects: Vec<_> = matched.suspects.iter().map(|&at| part[at]).collect();
+            if part.len() > 1 {
+                parts.extend(split(&suspects, answered));
             }
         }
-        if answered || !retry {
-            self.origin.report(
-                if answered {
-                    Outcome::Answered
-                } else {
-                    Outcome::Failed
-                },
-                began,
-                self.clock.now(),
-            );
+        // Past `give_up` it has been reported as failed, and a late answer must not undo that.
+        let now = self.clock.now();
+        if now < give_up && answered {
+            self.origin.report(Outcome::Answered, began, now);
+        } else if now < give_up && !retry {
+            self.origin.report(Outcome::Failed, began, now);
         }
         rows
     }
@@ -77,21 +59,31 @@ impl<K: Key, V: Send + Sync + 'static> Core<K, V> {
     async fn call(
         &self,
         batch: &Batch<K>,
-        part: Range<usize>,
+        part: &[usize],
         permit: &mut Permit,
-    ) -> Result<Vec<Row<V>>> {
-        let keys = &batch.keys[part];
+    ) -> Result<Matched<V>> {
+        let keys = part.iter().map(|&place| &batch.keys[place]);
         permit.begin_query(&self.clock).await;
         self.counters.origin_queries.add(1);
-        self.counters.origin_keys.add(keys.len());
-        let rows = guarded(async {
-            (self.load)(Batch {
-                keys: keys.to_vec(),
-                held: batch.held,
-            })
-            .await
-        })
-        .await?;
+        self.counters.origin_keys.add(part.len());
+        let asked = Batch {
+            keys: keys.clone().cloned().collect(),
+            held: batch.held,
+        };
+        let rows = guarded(permit.lendable_in(async { (self.load)(asked).await })).await?;
         Ok(match_rows(keys, rows))
     }
+}
+
+/// The parts in which to ask for `suspects` again, the last one first.
+fn split(suspects: &[usize], origin_answers: bool) -> impl Iterator<Item = Vec<usize>> {
+    let (front, back) = suspects.split_at(suspects.len() / 2);
+    let parts = match suspects {
+        [_, middle @ .., _] if !origin_answers => [middle, &back[back.len() - 1..], &front[..1]],
+        _ => [back, front, &[]],
+    };
+    parts
+        .into_iter()
+        .filter(|part| !part.is_empty())
+        .map(Vec::from)
 }

@@ -19,6 +19,7 @@ use crate::{
     Error, ErrorKind, Key, Lookup, MAX_KEY_BYTES, Mode, Result, Source,
     clock::Time,
     flight::{Demand, Landing},
+    origin::Loan,
 };
 use futures_util::future::join_all;
 use std::{sync::Arc, time::Duration};
@@ -188,7 +189,7 @@ impl<K: Key, V: Send + Sync + 'static> Core<K, V> {
     ) -> Result<Lookup<V>> {
         let mut result = match step {
             Step::Done(result) => result,
-            Step::Wait(waiter) => Box::pin(self.wait(key, waiter, purpose, began)).await,
+            Step::Wait(waiter) => Box::pin(self.wait_lending(key, waiter, purpose, began)).await,
         };
         if let (Err(error), Some(fallback), Purpose::Read) =
             (&result, &self.hooks.fallback, purpose)
@@ -203,6 +204,25 @@ impl<K: Key, V: Send + Sync + 'static> Core<K, V> {
             _ if purpose == Purpose::Warm => {}
             Ok(answer) => self.counters.read(answer.source),
             Err(error) => self.counters.error(error.kind()),
+        }
+        result
+    }
+
+    /// A reader that is itself a loader lends its permit meanwhile.
+    async fn wait_lending(
+        &self,
+        key: &K,
+        waiter: Waiter<V>,
+        purpose: Purpose,
+        began: Time,
+    ) -> Result<Lookup<V>> {
+        let loan = Loan::of_this_task();
+        if loan.is_some() {
+            self.queues.iter().for_each(|queue| queue.let_borrow());
+        }
+        let result = self.wait(key, waiter, purpose, began).await;
+        if let Some(loan) = loan {
+            loan.recall().await;
         }
         result
     }

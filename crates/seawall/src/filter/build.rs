@@ -199,3 +199,28 @@ impl<K: Key> KeyFilter<K> {
         Ok(page)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ten_million_keys_take_about_twelve_megabytes() {
+        let bytes = Bloom::new(10_000_000, 0).bits.num_bits() / 8;
+        assert!((11_900_000..12_500_000).contains(&bytes), "{bytes}");
+    }
+
+    #[test]
+    fn it_wears_by_filling_up_or_losing_rows_and_not_by_chance() {
+        let is_worn = |keys, known_absent, unknown_absent| {
+            let bloom = Bloom::new(0, 0);
+            bloom.keys.add(keys);
+            bloom.known_absent.add(known_absent);
+            bloom.unknown_absent.add(unknown_absent);
+            bloom.is_worn()
+        };
+        assert!(!is_worn(1_100_000, 0, 0) && is_worn(1_100_001, 0, 0));
+        assert!(!is_worn(5000, 500, 0) && is_worn(5000, 501, 0));
+        assert!(!is_worn(5000, 10_000, 1_000_000));
+    }
+}

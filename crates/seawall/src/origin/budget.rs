@@ -1,6 +1,9 @@
 //! An origin's arithmetic: who may query now, who may queue, and who is refused. No I/O, and the
 //! time is an argument.
 
+#[cfg(test)]
+mod tests;
+
 use crate::{Error, Result, breaker::Failures, clock::Time, stats::OriginStats};
 use std::time::Duration;
 
@@ -56,6 +59,10 @@ pub(super) struct Budget {
     pub instances_seen: u32,
     /// Quarters in use, by lane.
     used: [u32; 2],
+    /// Of those, the quarters of loaders that wait for another cache, and the part of these that may
+    /// be borrowed. See [`loan`](super::loan).
+    pub idle: u32,
+    pub lent: u32,
     pub running: u32,
     /// Fast-lane batches that wait for a permit. The slow lane yields to them.
     pub fast_waiting: u32,
@@ -77,6 +84,8 @@ impl Budget {
             limits,
             instances_seen: 1,
             used: [0; 2],
+            idle: 0,
+            lent: 0,
             running: 0,
             fast_waiting: 0,
             queued: 0,
@@ -120,9 +129,21 @@ impl Budget {
         }
     }
 
-    fn breaker(&self, now: Time) -> Result<()> {
+    /// Whether a query of this class fits, with `extra` quarters to spare.
+    pub fn has_room(&self, class: Class, extra: u32) -> bool {
+        let all = self.capacity(Class {
+            lane: Lane::Fast,
+            ..class
+        });
+        let full = self.used[0] + self.used[1] + class.cost > all + extra
+            || self.used[class.lane as usize] + class.cost > self.capacity(class) + extra;
+        !full
+    }
+
+    /// While hung queries have all the permits no probe can leave, so nobody waits to be one.
+    fn breaker(&self, class: Class, now: Time) -> Result<()> {
         match self.probe_at {
-            Some(probe_at) if now < probe_at => {
+            Some(probe_at) if now < probe_at || !self.has_room(class, self.lent) => {
                 Err(Error::overloaded("the origin's breaker is open"))
             }
             _ => Ok(()),
@@ -133,13 +154,16 @@ impl Budget {
     pub fn admit(
         &mut self,
         class: Class,
+        awaited: bool,
         batches_ahead: u32,
         patience: Duration,
         now: Time,
     ) -> Result<()> {
-        self.breaker(now)?;
-        // The slow lane is shed first: it never takes the second half of the queue.
-        let room = if class.lane == Lane::Slow {
+        self.breaker(class, now)?;
+        // Shed first are the slow lane and the keys that nobody waits for. They never take the
+        // second half of the queue, nor do the latter use up the time of the readers behind them.
+        let patience = if awaited { patience } else { patience / 2 };
+        let room = if class.lane == Lane::Slow || !awaited {
             self.limits.queue.div_ceil(2)
         } else {
             self.limits.queue
@@ -148,7 +172,9 @@ impl Budget {
             return Err(Error::overloaded("the origin's queue is full"));
         }
         let by_permits = self.latency * (batches_ahead / (self.capacity(class) / class.cost));
-        let by_rate = self.interval(class.lane).saturating_mul(batches_ahead);
+        let interval = self.interval(class.lane);
+        let first_token = self.buckets[class.lane as usize].next_token(interval, now);
+        let by_rate = (first_token + interval.saturating_mul(batches_ahead)) - now;
         if by_permits.max(by_rate) > patience {
             return Err(Error::overloaded(
                 "the origin cannot reach this key within the deadline",
@@ -158,15 +184,10 @@ impl Budget {
         Ok(())
     }
 
-    pub fn take_permit(&mut self, class: Class, now: Time) -> Result<(), Denied> {
-        self.breaker(now).map_err(Denied::Refused)?;
-        let all = self.capacity(Class {
-            lane: Lane::Fast,
-            ..class
-        });
-        let full = self.used[0] + self.used[1] + class.cost > all
-            || self.used[class.lane as usize] + class.cost > self.capacity(class);
-        if full || (class.lane == Lane::Slow && self.fast_waiting > 0) {
+    pub fn take_permit(&mut self, class: Class, borrow: bool, now: Time) -> Result<(), Denied> {
+        self.breaker(class, now).map_err(Denied::Refused)?;
+        let yields = class.lane == Lane::Slow && self.fast_waiting > 0 && !borrow;
+        if yields || !self.has_room(class, if borrow { self.lent } else { 0 }) {
             return Err(Denied::Busy);
         }
         self.take_token(class.lane, now).map_err(Denied::Until)?;

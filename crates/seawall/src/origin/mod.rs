@@ -2,10 +2,12 @@
 
 mod budget;
 mod builder;
+mod loan;
 mod queue;
 
 pub(crate) use budget::{Class, Lane, Outcome, QUERY};
 pub use builder::OriginBuilder;
+pub(crate) use loan::Loan;
 pub(crate) use queue::{Job, Queue};
 
 use crate::{
@@ -15,15 +17,22 @@ use crate::{
 };
 use budget::{Budget, Denied};
 use parking_lot::Mutex;
-use std::{fmt, pin::pin, sync::Arc};
+use std::{
+    fmt,
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+};
 use tokio::sync::Notify;
 
 /// The budget of one database: how many queries may run, how fast they may start, and how many keys
 /// may wait. Give the same `Origin` to every cache on that database; caches that name none share
 /// their [`Seawall`](crate::Seawall)'s, which has the defaults.
 ///
-/// A loader that reads another cache holds a permit while it waits for one. Give such a cache an
-/// `Origin` of its own.
+/// A loader may read another cache. While it waits for that, in its own task, it lends its place in
+/// the budget to the load that it waits for.
 #[derive(Clone)]
 pub struct Origin(Arc<Shared>);
 
@@ -78,9 +87,36 @@ impl Origin {
     pub(crate) async fn permit(&self, class: Class, clock: &Clock) -> Result<Permit> {
         let _waiting = (class.lane == Lane::Fast).then(|| FastWaiter::new(self));
         let _turn = self.0.turnstiles[class.lane as usize].lock().await;
+        self.take_permit(class, false, clock).await
+    }
+
+    /// The same, out of turn, from what is lent while `may_borrow`.
+    async fn borrowed_permit(
+        &self,
+        class: Class,
+        may_borrow: &AtomicBool,
+        clock: &Clock,
+    ) -> Result<Permit> {
+        self.until(|budget| budget.lent > 0 && may_borrow.load(SeqCst))
+            .await;
+        self.take_permit(class, true, clock).await
+    }
+
+    /// Runs `done` at each change of the budget, until it says so.
+    async fn until(&self, mut done: impl FnMut(&mut Budget) -> bool) {
+        loop {
+            let changed = self.0.changed.notified();
+            if done(&mut self.0.budget.lock()) {
+                return;
+            }
+            changed.await;
+        }
+    }
+
+    async fn take_permit(&self, class: Class, borrow: bool, clock: &Clock) -> Result<Permit> {
         loop {
             let changed = pin!(self.0.changed.notified());
-            let taken = self.0.budget.lock().take_permit(class, clock.now());
+            let taken = self.0.budget.lock().take_permit(class, borrow, clock.now());
             match taken {
                 Ok(()) => {
                     return Ok(Permit {

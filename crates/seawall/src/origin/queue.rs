@@ -6,7 +6,15 @@ use crate::{
     clock::{Clock, Time},
 };
 use parking_lot::Mutex;
-use std::{collections::VecDeque, pin::pin, sync::Arc, time::Duration};
+use std::{
+    collections::VecDeque,
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+    time::Duration,
+};
 
 /// The longest that a part-full batch waits for company while another query runs.
 const LINGER: Duration = Duration::from_millis(20);
@@ -19,6 +27,8 @@ const PACE: Duration = Duration::from_millis(50);
 pub(crate) trait Job: Sized + Send + 'static {
     /// When its readers stop waiting.
     fn deadline(&self) -> Time;
+    /// Whether a reader waits for it. If not, it is a refresh ahead of time.
+    fn awaited(&self) -> bool;
     /// Whether it is here because Redis is away, or has just come back without its records.
     fn paced(&self) -> bool;
     fn refuse(self, error: Error);
@@ -30,6 +40,8 @@ pub(crate) struct Queue<J> {
     clock: Clock,
     class: Class,
     batch_size: usize,
+    /// Whether some loader has had to wait for this cache.
+    may_borrow: AtomicBool,
     state: Mutex<State<J>>,
 }
 
@@ -64,8 +76,16 @@ impl<J: Job> Queue<J> {
             clock: clock.clone(),
             class: Class { lane, cost },
             batch_size,
+            may_borrow: AtomicBool::new(false),
             state,
         })
+    }
+
+    /// Lets its batches leave on the permits that waiting loaders have lent.
+    pub fn let_borrow(&self) {
+        if !self.may_borrow.swap(true, SeqCst) {
+            self.origin.0.changed.notify_waiters();
+        }
     }
 
     /// How many keys keep half of this process's permits busy, and leave most of the queue free.
@@ -91,7 +111,7 @@ impl<J: Job> Queue<J> {
             let left = job.deadline() - now;
             let patience = left - budget.latency.min(left / 2);
             let ahead = (state.waiting.len() / self.batch_size) as u32;
-            match budget.admit(self.class, ahead, patience, now) {
+            match budget.admit(self.class, job.awaited(), ahead, patience, now) {
                 Ok(()) => state.waiting.push_back(Waiting {
                     job,
                     since: now,
@@ -152,7 +172,14 @@ impl<J: Job> Queue<J> {
 
     /// Waits for a permit, refusing keys as they run out of time, and starts a batch with it.
     async fn depart(&self) {
-        let mut permit = pin!(self.origin.permit(self.class, &self.clock));
+        let (origin, class, clock) = (&self.origin, self.class, &self.clock);
+        let mut permit = pin!(async {
+            tokio::select! {
+                biased;
+                permit = origin.permit(class, clock) => permit,
+                permit = origin.borrowed_permit(class, &self.may_borrow, clock) => permit,
+            }
+        });
         let permit = loop {
             let Some(expires) = self.state.lock().waiting.front().map(|first| first.expires) else {
                 return;
