@@ -1,5 +1,6 @@
-//! One test for each promise in `docs/promises.md`, but the budget, which has its own file.
+//! One test for each promise in `docs/promises.md`.
 
+use crate::gate::{Gate, narrow, queued};
 use crate::scene::*;
 use crate::shop::{Prices, alone, price};
 use futures_util::future::join_all;
@@ -146,6 +147,37 @@ async fn one_load() {
         4,
         "one a process without Redis"
     );
+}
+
+#[tokio::test]
+async fn budget() {
+    let (scene, gate) = (Scene::start().await, Gate::default());
+    let mut fleet = Vec::new();
+    for _ in 0..3 {
+        let origin = narrow(8).fleet_max_queries(6).build().unwrap();
+        let cache = |it: seawall::CacheBuilder<_, _>| gate.before(&scene.shop, it.origin(&origin));
+        fleet.push((scene.instance(|wall| wall, cache).await, origin));
+    }
+    let counted = || async { fleet.iter().all(|(_, it)| it.stats().instances == 3) };
+    seawall_rig::until("each has seen the others", counted).await;
+
+    for (first, redis_is_away) in [(1, false), (31, true)] {
+        gate.close();
+        let mut reads = Vec::new();
+        for ((instance, origin), first) in fleet.iter().zip((first..).step_by(10)) {
+            if redis_is_away {
+                instance.cut().await;
+            }
+            reads.extend((first..first + 10).map(|id| (id, spawn_read(instance, id))));
+            queued(origin, 2, 8).await;
+        }
+        gate.holds(6).await;
+        gate.open();
+        for (id, read) in reads {
+            assert_eq!(price_of(read).await, Some(id * 10));
+        }
+        assert_eq!(gate.peak(), 6);
+    }
 }
 
 #[tokio::test]

@@ -46,6 +46,19 @@ impl Shop {
         self.0.lock().prices.insert(id, price);
     }
 
+    pub fn remove(&self, id: u32) {
+        self.0.lock().prices.remove(&id);
+    }
+
+    /// A page of keys, for a filter.
+    pub fn ids(&self, after: Option<u32>, limit: usize) -> Vec<u32> {
+        let mut ids: Vec<_> = self.0.lock().prices.keys().copied().collect();
+        ids.retain(|id| Some(*id) > after);
+        ids.sort_unstable();
+        ids.truncate(limit);
+        ids
+    }
+
     /// While down, queries fail as they return.
     pub fn set_down(&self, down: bool) {
         self.0.lock().down = down;
