@@ -69,3 +69,11 @@ pub use wall::{Seawall, SeawallBuilder};
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/promises.md")]
 struct PromisesPage;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/library.md")]
+struct LibraryPage;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/protection.md")]
+struct ProtectionPage;
