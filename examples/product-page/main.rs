@@ -4,8 +4,8 @@
 //! cargo run --example product-page      # then open http://127.0.0.1:3000/products/1
 //! ```
 //!
-//! `REDIS_URL` adds Redis, `PORT` moves the server, and `SHOP_DB` names a SQLite file to keep.
-//! Start two with the same Redis and file, and a price changed on one shows on the other.
+//! It keeps its rows in `product-page.db`, in the working folder. `REDIS_URL` adds Redis, and `PORT`
+//! moves the server: start two on one Redis, and a price changed on one shows on the other.
 
 #[cfg(test)]
 mod tests;
@@ -50,9 +50,7 @@ async fn main() -> Result<(), BoxError> {
         Ok(url) => Seawall::connect(&url).await?,
         Err(_) => Seawall::local(),
     };
-    let scratch = tempfile::tempdir()?;
-    let file = env::var_os("SHOP_DB").map_or(scratch.path().join("shop.db"), Into::into);
-    let app = app(&wall, open(&file).await?);
+    let app = app(&wall, open("product-page.db".as_ref()).await?);
 
     let port = env::var("PORT").unwrap_or("3000".into());
     let listener = TcpListener::bind(format!("127.0.0.1:{port}")).await?;
