@@ -52,7 +52,7 @@ mod sync;
 pub mod testing;
 mod wall;
 
-pub use cache::{Cache, CacheBuilder, Warmed};
+pub use cache::{Audit, Cache, CacheBuilder, Warmed};
 pub use codec::Codec;
 pub use error::{BoxError, Error, ErrorKind, Result};
 pub use filter::Filter;
@@ -65,6 +65,10 @@ pub use settings::{Settings, check_name};
 pub use stats::{CacheStats, Stats};
 pub use store::{HoldId, Invalidation};
 pub use wall::{Seawall, SeawallBuilder};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/audit.md")]
+struct AuditPage;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/promises.md")]

@@ -1,6 +1,6 @@
 //! An instance's own link to Redis, for tools that inspect Redis or keep state of their own in it.
 
-pub use crate::store::record::is_record;
+pub use crate::store::{link::parse_url, record::is_record};
 
 use crate::store::{
     Store,

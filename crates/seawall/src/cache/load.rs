@@ -21,7 +21,7 @@ const WARN_AT_BYTES: usize = 100_000;
 const FLOOD_ABSENT_TTL: Duration = Duration::from_secs(1);
 /// A loader keeps its permit past `load_timeout`, since the origin may still be at work. After this
 /// many timeouts it is dropped, so that calls that will never return cannot close the origin for good.
-const ABANDON_AFTER: u32 = 10;
+pub(super) const ABANDON_AFTER: u32 = 10;
 
 /// One key on its way through the origin.
 struct Load<K: Send, V: Send + Sync> {

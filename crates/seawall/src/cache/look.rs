@@ -222,7 +222,12 @@ impl<K: Key, V: Send + Sync + 'static> Core<K, V> {
     }
 
     /// A payload that does not decode is a miss.
-    fn decode(&self, key: &K, stored: &Stored<'_>, held_until: Option<Time>) -> Option<Loaded<V>> {
+    pub fn decode(
+        &self,
+        key: &K,
+        stored: &Stored<'_>,
+        held_until: Option<Time>,
+    ) -> Option<Loaded<V>> {
         let value = stored
             .payload
             .map(|payload| self.hooks.codec.decode(payload).map(Arc::new))

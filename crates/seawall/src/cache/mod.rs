@@ -3,6 +3,7 @@
 //! A read that misses L1 goes on in `read` (the reader's side), `look` (Redis), `fly` (the key's
 //! flight) and `load` (the batch). Writes are in `write`.
 
+mod audit;
 mod builder;
 mod core;
 mod fly;
@@ -14,6 +15,7 @@ mod read;
 mod warm;
 mod write;
 
+pub use audit::Audit;
 pub use builder::CacheBuilder;
 pub use warm::Warmed;
 

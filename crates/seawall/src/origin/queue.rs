@@ -88,6 +88,15 @@ impl<J: Job> Queue<J> {
         }
     }
 
+    pub fn batch_size(&self) -> usize {
+        self.batch_size
+    }
+
+    /// A permit like those of its batches, for a query that does not go through it.
+    pub async fn permit(&self) -> crate::Result<Permit> {
+        self.origin.permit(self.class, &self.clock).await
+    }
+
     /// How many keys keep half of this process's permits busy, and leave most of the queue free.
     pub fn half_load(&self) -> usize {
         let stats = self.origin.stats();

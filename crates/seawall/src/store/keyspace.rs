@@ -177,6 +177,10 @@ impl Keyspace {
         self.control.mode()
     }
 
+    pub fn prefix(&self) -> &str {
+        &self.prefix
+    }
+
     pub fn redis_key(&self, key: &impl crate::Key) -> String {
         let mut redis_key = String::with_capacity(self.prefix.len() + 24);
         redis_key.push_str(&self.prefix);

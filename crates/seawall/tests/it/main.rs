@@ -1,6 +1,7 @@
 //! The library's tests, through its public API and against a real Redis.
 
 mod age;
+mod audit;
 mod avalanche;
 mod bad_keys;
 mod breakdown;

@@ -97,8 +97,8 @@ impl Config {
     }
 }
 
-/// The URL holds the password, so no error repeats it.
-fn parse(url: &str, root_certificates: Option<&[u8]>) -> Result<ConnectionInfo> {
+/// Reads a Redis URL as an instance does. The URL holds the password, so no error repeats it.
+pub fn parse(url: &str, root_certificates: Option<&[u8]>) -> Result<ConnectionInfo> {
     let form = "redis://[[USER]:PASSWORD@]HOST[:PORT][/DB], or rediss:// for TLS";
     // Such a password would end the host early, and part of it would be dialled and logged.
     let login = url

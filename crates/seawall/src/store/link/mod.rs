@@ -13,6 +13,7 @@ mod session;
 mod topology;
 
 pub(crate) use dial::Config;
+pub use dial::parse as parse_url;
 pub(crate) use read::{PendingRead, Reading};
 pub(crate) use script::{Call, Reply, Script};
 
