@@ -1,7 +1,9 @@
 //! The subcommands: one module each, with its `Arguments` and its `run`.
 
+mod audit;
 mod check;
 mod demo;
+mod doctor;
 mod init;
 mod mode;
 mod serve;
@@ -9,8 +11,10 @@ mod warm;
 
 use std::io;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::Result;
+use indicatif::{ProgressBar, ProgressStyle};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::config::Config;
@@ -27,6 +31,10 @@ pub enum Command {
     Serve(ConfigFile),
     /// Preload a whole table, or a list of keys, into Redis
     Warm(warm::Arguments),
+    /// Compare a sample of cached values with the database
+    Audit(audit::Arguments),
+    /// Examine a live Redis, read-only
+    Doctor(doctor::Arguments),
     /// Show or set a cache's degrade switch
     Mode(mode::Arguments),
 }
@@ -51,6 +59,8 @@ impl Command {
             Self::Check(file) => check::run(file).await,
             Self::Serve(file) => serve::run(file).await,
             Self::Warm(arguments) => warm::run(arguments).await,
+            Self::Audit(arguments) => audit::run(arguments).await,
+            Self::Doctor(arguments) => doctor::run(arguments).await,
             Self::Mode(arguments) => mode::run(arguments).await,
         }
     }
@@ -81,6 +91,23 @@ fn told_to_stop() -> io::Result<impl Future<Output = ()>> {
             _ = terminate.recv() => {}
         }
     })
+}
+
+/// Drawn on standard error, if that is a terminal. A spinner if the number of keys is not known.
+fn progress_bar(keys: Option<usize>) -> ProgressBar {
+    let (bar, template) = match keys {
+        Some(keys) => (
+            ProgressBar::new(keys as u64),
+            "{wide_bar} {human_pos}/{human_len} keys, {eta} left",
+        ),
+        None => (
+            ProgressBar::no_length(),
+            "{spinner} {human_pos} keys in {elapsed}",
+        ),
+    };
+    bar.set_style(ProgressStyle::with_template(template).expect("the templates are valid"));
+    bar.enable_steady_tick(Duration::from_millis(100));
+    bar
 }
 
 /// Writes a line of results. Unlike `println!`, a reader that has gone is an error, not a panic.

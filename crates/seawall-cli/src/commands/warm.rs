@@ -1,15 +1,15 @@
 //! `seawall warm`: preloads Redis with a whole table or a list of keys.
 
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use indicatif::{HumanCount, ProgressBar, ProgressStyle};
+use indicatif::{HumanCount, ProgressBar};
 use seawall::{Cache, Mode};
 use seawall_sql::{Row, RowKey, Source};
 
-use super::{ConfigFile, Verdict, say, told_to_stop};
-use crate::gateway::{explain, open_database, open_wall, prepare, require_redis};
+use super::{ConfigFile, Verdict, progress_bar, say, told_to_stop};
+use crate::gateway::{explain, open_database, open_plain_cache, prepare};
 use crate::key_file;
 
 /// Keys listed and loaded at a time: enough to keep the origin's default budget busy.
@@ -30,17 +30,12 @@ pub struct Arguments {
 }
 
 pub async fn run(arguments: Arguments) -> Result<Verdict> {
-    let (mut config, name) = (arguments.file.load()?, &arguments.cache);
+    let (config, name) = (arguments.file.load()?.without_pinned(), &arguments.cache);
     config.cache(name)?;
     ensure!(
         config.redis.is_some(),
         "warm fills Redis, and the config has no [redis]; `pinned` keeps keys in a gateway's memory"
     );
-    // Those are the gateways' to keep, and their file need not be on this machine.
-    config
-        .caches
-        .values_mut()
-        .for_each(|cache| cache.pinned = None);
     let cache_config = config.cache(name)?;
     let (source, _) = prepare(&config, &open_database(&config).await?, name).await?;
     let columns = if arguments.column.is_empty() {
@@ -57,15 +52,7 @@ pub async fn run(arguments: Arguments) -> Result<Verdict> {
         "[cache.{name}] is a query with no `keys_from`, so its keys cannot be listed; give --keys"
     );
 
-    let wall = open_wall(&config).await?;
-    require_redis(&wall)?;
-    let settings = cache_config.settings();
-    let loader = source.loader(settings.settle);
-    let cache = source
-        .builder(&wall, name, settings)
-        .origin(&config.origin.budget()?)
-        .loader(loader);
-    cache.ready().await;
+    let (wall, cache) = open_plain_cache(&config, name, &source).await?;
     ensure!(
         cache.mode() == Mode::Normal,
         "{name} is in mode {}; see `seawall mode`",
@@ -75,7 +62,7 @@ pub async fn run(arguments: Arguments) -> Result<Verdict> {
     let (started, stop) = (Instant::now(), told_to_stop()?);
     let mut warming = Warming {
         cache,
-        progress: progress_bar(list.as_deref()),
+        progress: progress_bar(list.as_ref().map(Vec::len)),
         values: 0,
         absent: 0,
         failed: 0,
@@ -156,21 +143,4 @@ impl Warming {
         self.progress.inc(keys.len() as u64);
         Ok(())
     }
-}
-
-/// Drawn on standard error, if that is a terminal. A table's size is not known ahead.
-fn progress_bar(list: Option<&[RowKey]>) -> ProgressBar {
-    let (bar, template) = match list {
-        Some(keys) => (
-            ProgressBar::new(keys.len() as u64),
-            "{wide_bar} {human_pos}/{human_len} keys, {eta} left",
-        ),
-        None => (
-            ProgressBar::no_length(),
-            "{spinner} {human_pos} keys in {elapsed}",
-        ),
-    };
-    bar.set_style(ProgressStyle::with_template(template).expect("the templates are valid"));
-    bar.enable_steady_tick(Duration::from_millis(100));
-    bar
 }

@@ -30,6 +30,7 @@ pub struct Config {
     pub origin: Origin,
     #[serde(default, rename = "cache")]
     pub caches: BTreeMap<Spanned<String>, Cache>,
+    pub audit: Option<Audit>,
     /// Where the file is. Relative paths in it start here.
     #[serde(skip)]
     pub folder: PathBuf,
@@ -114,6 +115,26 @@ pub struct Origin {
     queue: Option<usize>,
 }
 
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "an [audit] section")]
+pub struct Audit {
+    pub every: Time,
+    pub sample: NonZeroUsize,
+    pub grace: Time,
+    pub repair: bool,
+}
+
+impl Default for Audit {
+    fn default() -> Self {
+        Self {
+            every: Time(Duration::from_secs(60)),
+            sample: const { NonZeroUsize::new(100).unwrap() },
+            grace: Time(Duration::from_secs(2)),
+            repair: false,
+        }
+    }
+}
+
 impl Config {
     pub fn load(path: &Path) -> Result<Self> {
         let bytes = std::fs::read(path).with_context(|| {
@@ -156,6 +177,10 @@ impl Config {
             .context("[redis]")?;
         config.origin.budget().context("[origin]")?;
         ensure!(
+            config.audit.is_none() || config.redis.is_some(),
+            "[audit] reads Redis, and there is no [redis]"
+        );
+        ensure!(
             !config.caches.is_empty(),
             "there is no cache; add a [cache.NAME] section"
         );
@@ -165,6 +190,14 @@ impl Config {
             cache.check().with_context(place)?;
         }
         Ok(config)
+    }
+
+    /// For commands: pinned keys are the gateways' to keep, and their file need not be here.
+    pub fn without_pinned(mut self) -> Self {
+        self.caches
+            .values_mut()
+            .for_each(|cache| cache.pinned = None);
+        self
     }
 
     pub fn cache(&self, name: &str) -> Result<&Cache> {

@@ -159,6 +159,10 @@ impl Gateway {
         })
     }
 
+    pub fn caches(&self) -> impl Iterator<Item = &Arc<Served>> {
+        self.caches.values()
+    }
+
     /// The error names the caches that there are.
     pub fn cache(&self, name: &str) -> Result<&Arc<Served>, String> {
         self.caches
@@ -211,6 +215,24 @@ pub fn require_redis(wall: &Seawall) -> Result<()> {
         "cannot reach Redis"
     );
     Ok(())
+}
+
+/// One cache with no filter, fallback or pinned keys, for a command that works on its records.
+pub async fn open_plain_cache(
+    config: &Config,
+    name: &str,
+    source: &Source,
+) -> Result<(Seawall, Cache<RowKey, Row>)> {
+    let wall = open_wall(config).await?;
+    require_redis(&wall)?;
+    let settings = config.cache(name)?.settings();
+    let loader = source.loader(settings.settle);
+    let cache = source
+        .builder(&wall, name, settings)
+        .origin(&config.origin.budget()?)
+        .loader(loader);
+    cache.ready().await;
+    Ok((wall, cache))
 }
 
 pub async fn open_database(config: &Config) -> Result<Database> {

@@ -7,6 +7,8 @@ use prometheus_client::registry::Registry;
 use seawall::Seawall;
 use seawall::metrics::Collector;
 
+use super::audit::Audits;
+
 type Label = [(&'static str, &'static str); 1];
 
 /// Why the gateway turned a request or a connection away.
@@ -23,6 +25,7 @@ pub enum Refusal {
 
 pub struct Metrics {
     registry: Registry,
+    pub(super) audits: Audits,
     connections: Family<Label, Gauge>,
     refusals: Family<Label, Counter>,
     reloads: Family<Label, Counter>,
@@ -47,6 +50,7 @@ impl Metrics {
         );
         own.register("reloads", "Reloads of the config", reloads.clone());
         Self {
+            audits: Audits::new(&mut registry),
             registry,
             connections,
             refusals,

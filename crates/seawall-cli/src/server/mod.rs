@@ -1,5 +1,6 @@
 //! Listens on both ports, and carries the gateway through reloads to a clean stop.
 
+mod audit;
 mod metrics;
 mod watchdog;
 
@@ -59,6 +60,7 @@ impl Server {
             http: http.local_addr()?,
             resp: resp.local_addr()?,
         };
+        tokio::spawn(audit::keep_auditing(shared.clone()));
         let most = most_connections();
         let routes = http::routes(&shared);
         let serve_http = move |stream, shared| http::serve(stream, shared, routes.clone());

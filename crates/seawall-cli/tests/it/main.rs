@@ -5,6 +5,7 @@ mod commands;
 mod fleet;
 mod harness;
 mod http;
+mod inspection;
 mod lifecycle;
 mod limits;
 mod pages;

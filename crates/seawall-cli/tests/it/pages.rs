@@ -8,12 +8,12 @@ use crate::harness::{Gateway, Outcome, PRODUCT, Shop, redis_section};
 const PRODUCTS: &str = "CREATE TABLE products (id INTEGER PRIMARY KEY, name TEXT, price INTEGER);
     INSERT INTO products VALUES (42, 'product 42', 4200), (43, 'product 43', 4300);";
 
-fn page(name: &str) -> String {
+pub fn page(name: &str) -> String {
     std::fs::read_to_string(repository().join("docs").join(name)).unwrap()
 }
 
 /// The page's code blocks in `language`, joined.
-fn blocks(page: &str, language: &str) -> String {
+pub fn blocks(page: &str, language: &str) -> String {
     let blocks = page.split("```").skip(1).step_by(2);
     blocks
         .filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n'))
