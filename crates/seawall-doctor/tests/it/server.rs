@@ -106,7 +106,13 @@ async fn replicas() {
 #[tokio::test]
 async fn slow_commands_and_latency_events() {
     let redis = start("slowlog-log-slower-than 0\nlatency-monitor-threshold 100").await;
-    // The doctor's own commands, all logged here, are never held against the server.
+    // The doctor's own commands, all logged here, are never held against the server. Valkey
+    // logs some of its own as it starts, so the log is emptied in the doctor's name.
+    let mut reset = redis::pipe();
+    reset.cmd("CLIENT").arg(&["SETNAME", "seawall-doctor"]);
+    reset.cmd("SLOWLOG").arg("RESET");
+    let mut connection = redis.connection().await.unwrap();
+    reset.exec_async(&mut connection).await.unwrap();
     let eager = Options {
         stall: Duration::ZERO,
         ..unpaced()
