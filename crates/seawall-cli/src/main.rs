@@ -31,8 +31,7 @@ struct Arguments {
     log: LevelFilter,
 }
 
-#[tokio::main]
-async fn main() -> ExitCode {
+fn main() -> ExitCode {
     let arguments = Arguments::parse();
     // Drivers log statements and addresses; only seawall's own lines are known to hold no secret.
     let own_lines = Targets::new().with_target("seawall", arguments.log);
@@ -44,7 +43,7 @@ async fn main() -> ExitCode {
         .with(own_lines)
         .init();
 
-    match arguments.command.run().await {
+    match run(arguments.command) {
         Ok(Verdict::Fine) => ExitCode::SUCCESS,
         Ok(Verdict::Problem) => ExitCode::from(1),
         Err(error) => {
@@ -52,4 +51,12 @@ async fn main() -> ExitCode {
             ExitCode::from(2)
         }
     }
+}
+
+fn run(command: Command) -> anyhow::Result<Verdict> {
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    if let Command::Serve(arguments) = &command {
+        runtime.worker_threads(arguments.threads());
+    }
+    runtime.enable_all().build()?.block_on(command.run())
 }

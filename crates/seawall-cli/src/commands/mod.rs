@@ -28,7 +28,7 @@ pub enum Command {
     /// Try a config against the real database and Redis
     Check(ConfigFile),
     /// Run the gateway
-    Serve(ConfigFile),
+    Serve(serve::Arguments),
     /// Preload a whole table, or a list of keys, into Redis
     Warm(warm::Arguments),
     /// Compare a sample of cached values with the database
@@ -57,7 +57,7 @@ impl Command {
             Self::Demo(arguments) => demo::run(arguments).await,
             Self::Init(arguments) => init::run(arguments).await,
             Self::Check(file) => check::run(file).await,
-            Self::Serve(file) => serve::run(file).await,
+            Self::Serve(arguments) => serve::run(arguments).await,
             Self::Warm(arguments) => warm::run(arguments).await,
             Self::Audit(arguments) => audit::run(arguments).await,
             Self::Doctor(arguments) => doctor::run(arguments).await,

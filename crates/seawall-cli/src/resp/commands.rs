@@ -61,11 +61,10 @@ fn get(session: &mut Session, gateway: &Gateway, word: &[u8]) -> Outcome {
     // which cannot pause, only a gap keeps the rows from piling up as copies.
     if session.invalidations.is_empty()
         && session.outbox.has_room()
-        && let Some(row) = served.cache.get_local(&*key)
+        && let Some(()) = served.cache.with_local(&*key, |row| {
+            session.reply().bulk_or_nil(row.map(|row| row.json()))
+        })
     {
-        session
-            .reply()
-            .bulk_or_nil(row.as_ref().map(|row| row.json()));
         return Ok(());
     }
     session

@@ -50,12 +50,12 @@ impl<K: Key, V: Send + Sync + 'static> Core<K, V> {
     /// What `take` makes of a fresh answer in L1, counted as a read. Unless the entry is due for
     /// renewal, this allocates nothing and writes no shared counter.
     #[inline]
-    pub fn hit<Q, T>(self: &Arc<Self>, key: &Q, take: impl Fn(&Loaded<V>) -> T) -> Option<T>
+    pub fn hit<Q, T>(self: &Arc<Self>, key: &Q, mut take: impl FnMut(&Loaded<V>) -> T) -> Option<T>
     where
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
-        let taken = match self.local.hit(key, self.clock.now_at_most(), &take) {
+        let taken = match self.local.hit(key, self.clock.now_at_most(), &mut take) {
             Hit::Fresh(taken) => taken,
             Hit::Due => take(&self.hit_when_due(key)?),
             Hit::Miss => return None,

@@ -65,6 +65,17 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
         self.core.hit(key, |loaded| loaded.value.clone())
     }
 
+    /// Like [`get_local`](Self::get_local), but lends the value to `read`, which spares the write to
+    /// its `Arc`'s count. `read` runs under a lock of L1: keep it short, and do not use the cache in it.
+    #[inline]
+    pub fn with_local<Q, T>(&self, key: &Q, mut read: impl FnMut(Option<&V>) -> T) -> Option<T>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
+    {
+        self.core.hit(key, |loaded| read(loaded.value.as_deref()))
+    }
+
     /// Like [`get`](Self::get), with the answer's source and age.
     pub async fn lookup<Q>(&self, key: &Q) -> Result<Lookup<V>>
     where

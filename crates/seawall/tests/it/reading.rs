@@ -256,3 +256,40 @@ async fn memory_is_bounded_in_bytes() {
     );
     assert_eq!(stats.local_entries + stats.local_evictions, 5000);
 }
+
+#[tokio::test]
+async fn a_scan_is_neither_tracked_nor_kept_but_a_key_that_returns_is() {
+    let (fleet, shop) = (Fleet::start().await, Shop::with(0..6000));
+    let filler = fleet.instance().await;
+    shop.cache(&filler).warm(0..6000).await.unwrap();
+    filler.close().await.unwrap();
+    let tracked = async || {
+        fleet
+            .redis
+            .info("tracking_total_items")
+            .await
+            .unwrap()
+            .parse::<u32>()
+            .unwrap()
+    };
+    let before = tracked().await;
+
+    let cache = shop.finish(patient(&fleet.instance().await).local_bytes(50_000));
+    for id in 0..6000 {
+        assert_eq!(price(&cache, id).await, Some(id * 10));
+    }
+    // A fingerprint can mistake a few for keys that were seen before.
+    assert!(tracked().await - before < 1000);
+
+    assert_eq!(price(&cache, 5999).await, Some(59_990));
+    assert_eq!(
+        cache.with_local(&5999, |price| price.copied()),
+        Some(Some(59_990))
+    );
+    shop.set(5999, 1);
+    fleet.redis.cmd::<()>(&["DEL", "price:5999"]).await;
+    until("the push arrives", || async {
+        price(&cache, 5999).await == Some(1)
+    })
+    .await;
+}
