@@ -2,10 +2,10 @@
 
 use super::Cache;
 use crate::{
-    HoldId, Invalidation, Key, MAX_KEY_BYTES, Mode,
+    Filter, HoldId, Invalidation, Key, MAX_KEY_BYTES, Mode,
     store::{HoldChange, Keyspace},
 };
-use std::{borrow::Borrow, sync::Arc};
+use std::{borrow::Borrow, sync::Arc, time::Duration};
 
 impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
     /// Call after a write to the key has committed, an insert too. No read that starts afterwards
@@ -124,6 +124,21 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
             .keyspace
             .invalidate(keys, HoldChange::Release(id))
             .await
+    }
+
+    /// The kind of the cache's key filter, if it has one.
+    pub fn filter(&self) -> Option<Filter> {
+        self.core.filter.as_ref().map(|filter| filter.kind)
+    }
+
+    /// For whoever invalidates on the writers' behalf, such as a change feed: says that inserts of
+    /// the last `lag` may not be invalidated yet. From the first call on, a strict filter answers
+    /// only while that lag, plus the time since the latest call, is within `local_ttl`.
+    pub fn report_insert_lag(&self, lag: Duration) {
+        let left = self.core.settings.local_ttl.saturating_sub(lag);
+        if let Some(filter) = &self.core.filter {
+            filter.trust_announcer_until(self.core.clock.now() + left);
+        }
     }
 
     /// Switches this process at once, and the fleet as soon as Redis confirms it. So while Redis is

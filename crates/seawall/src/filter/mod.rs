@@ -34,7 +34,7 @@ pub(crate) type Pages<K> =
     Box<dyn Fn(Option<K>, usize) -> BoxFuture<'static, Result<Vec<K>, BoxError>> + Send + Sync>;
 
 pub(crate) struct KeyFilter<K> {
-    kind: Filter,
+    pub kind: Filter,
     pages: Pages<K>,
     /// How far behind the insert stream it may be and still answer.
     most_lag: Duration,
@@ -51,6 +51,8 @@ struct State {
     /// How often inserts have been missed. Only a filter begun after the last time is complete.
     gaps: u64,
     caught_up: Time,
+    /// Until when whoever announces the inserts is known not to be too far behind, if it says.
+    announcer_until: Option<Time>,
     builds: u64,
 }
 
@@ -99,6 +101,7 @@ impl<K: Key> KeyFilter<K> {
                 building: None,
                 gaps: 0,
                 caught_up,
+                announcer_until: None,
                 builds: 0,
             }),
             outdated: Notify::new(),
@@ -140,7 +143,9 @@ impl<K: Key> KeyFilter<K> {
     }
 
     fn answering<'a>(&self, state: &'a State, now: Time) -> Option<&'a Bloom> {
-        let trusted = self.kind == Filter::Strict && now < state.caught_up + self.most_lag;
+        let trusted = self.kind == Filter::Strict
+            && now < state.caught_up + self.most_lag
+            && state.announcer_until.is_none_or(|until| now < until);
         state
             .current
             .as_deref()
@@ -172,6 +177,10 @@ impl<K: Key> KeyFilter<K> {
     pub fn missed_inserts(&self) {
         self.state.write().gaps += 1;
         self.outdated.notify_one();
+    }
+
+    pub fn trust_announcer_until(&self, until: Time) {
+        self.state.write().announcer_until = Some(until);
     }
 
     pub fn wake_follower(&self) {
