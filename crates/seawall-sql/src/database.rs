@@ -8,8 +8,9 @@ use std::time::Duration;
 use seawall::Origin;
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::driver::Param;
 use crate::error::{ErrorKind, Result};
-use crate::pool::{Limits, Pool};
+use crate::pool::{Limits, Pool, statement};
 use crate::replica::Replica;
 use crate::{Declaration, Source, Table, catalog, url};
 
@@ -107,6 +108,24 @@ impl Database {
     /// The database's tables, in the order of their names.
     pub async fn tables(&self) -> Result<Vec<Table>> {
         catalog::tables(&self.primary, None).await
+    }
+
+    /// Tells this database from others, wherever it is reached from.
+    pub fn identity(&self) -> u64 {
+        self.identity
+    }
+
+    /// For tools that inspect the server: runs `sql` on the primary, and returns the first `N`
+    /// columns as strings. Anything but an integer or a string is empty. The statement is sent
+    /// again if its connection turns out to be dead.
+    pub async fn texts<const N: usize>(
+        &self,
+        sql: &str,
+        params: &[&str],
+    ) -> Result<Vec<[String; N]>> {
+        let params: Vec<_> = params.iter().map(|&it| Param::Text(it.into())).collect();
+        let records = self.primary.fetch(statement(sql.into()), &params).await?;
+        Ok(records.iter().map(|record| record.texts()).collect())
     }
 
     /// Fails, with the reason, if there is a replica and loads cannot use it.

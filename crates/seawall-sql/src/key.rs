@@ -135,10 +135,10 @@ impl Part {
     }
 
     /// The canonical spelling of a value of this column, unless no key can name it.
-    fn of_cell(&self, cell: Cell<'_>) -> Option<CompactString> {
+    pub(crate) fn of_cell(&self, cell: Cell<'_>) -> Option<CompactString> {
         match (self.column.holds, cell) {
             (_, Cell::Integer(number)) => Some(number.to_compact_string()),
-            (KeyType::BinaryUuid, Cell::Binary(bytes)) => {
+            (KeyType::Uuid | KeyType::BinaryUuid, Cell::Binary(bytes)) => {
                 Some(Uuid::from_slice(bytes).ok()?.to_compact_string())
             }
             (_, cell) => Some(self.canonical(&cell.into_text()?).ok()?.into()),
@@ -146,7 +146,7 @@ impl Part {
     }
 
     /// `text`, which is canonical, as a value to bind.
-    fn param(&self, text: &str) -> Param {
+    pub(crate) fn param(&self, text: &str) -> Param {
         let typed = match self.column.holds {
             KeyType::Integer | KeyType::Unsigned => text.parse().ok().map(Param::Integer),
             KeyType::BinaryUuid => Uuid::try_parse(text)
@@ -211,10 +211,15 @@ impl KeyFormat {
 
     /// The key of a row, unless no key can name it.
     pub(crate) fn of_record(&self, record: &dyn Record) -> Option<RowKey> {
-        let of_part = |part: &Part| part.of_cell(record.cell(part.place).ok()?);
-        Some(RowKey(match &self.parts[..] {
-            [part] => of_part(part)?,
-            parts => join(parts.iter().map(of_part).collect::<Option<Vec<_>>>()?).into(),
+        self.of_cells(|at| record.cell(self.parts[at].place).ok())
+    }
+
+    /// The key whose `n`th column is `cell(n)`, unless no key can name it.
+    pub(crate) fn of_cells<'a>(&self, cell: impl Fn(usize) -> Option<Cell<'a>>) -> Option<RowKey> {
+        let of_part = |at: usize| self.parts[at].of_cell(cell(at)?);
+        Some(RowKey(match self.parts.len() {
+            1 => of_part(0)?,
+            count => join((0..count).map(of_part).collect::<Option<Vec<_>>>()?).into(),
         }))
     }
 

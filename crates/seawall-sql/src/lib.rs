@@ -25,6 +25,7 @@
 mod cache;
 mod catalog;
 mod cell;
+mod changed;
 mod database;
 mod declaration;
 mod dialect;
@@ -43,6 +44,7 @@ mod template;
 mod url;
 
 pub use catalog::{Column, Table};
+pub use changed::{ColumnValue, KeyQuery};
 pub use database::{Database, DatabaseBuilder};
 pub use declaration::Declaration;
 pub use error::{Error, ErrorKind};

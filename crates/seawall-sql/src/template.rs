@@ -74,6 +74,27 @@ impl Template {
     }
 }
 
+/// `sql` with each `:name` in its code replaced by `value(name)`.
+pub(crate) fn fill_names(
+    sql: &str,
+    mysql_syntax: bool,
+    mut value: impl FnMut(&str) -> String,
+) -> String {
+    let (mut rest, mut filled) = (sql, String::new());
+    while !rest.is_empty() {
+        let token;
+        (token, rest) = rest.split_at(token_length(rest, mysql_syntax, mysql_syntax));
+        match token.strip_prefix(':') {
+            Some(name) if name.starts_with(|c: char| c.is_alphabetic() || c == '_') => {
+                filled += &value(name);
+            }
+            _ if token == ";" => {}
+            _ => filled += token,
+        }
+    }
+    filled
+}
+
 /// White space or a comment.
 fn is_blank(token: &str, mysql_syntax: bool) -> bool {
     token.starts_with(char::is_whitespace)
