@@ -12,7 +12,7 @@ use tokio::time::timeout;
 
 use super::{ConfigFile, Verdict, say};
 use crate::config::Config;
-use crate::gateway::{explain, open_database, open_wall, prepare, require_redis};
+use crate::gateway::{explain, feed, open_database, open_wall, prepare, require_redis};
 
 /// Keys looked at on each Redis primary, so that a check of a huge Redis stays short.
 const SCANNED_KEYS: usize = 100_000;
@@ -64,6 +64,7 @@ pub async fn run(file: ConfigFile) -> Result<Verdict> {
             "none: an invalidation reaches only the gateway it is sent to",
         )?,
     }
+    usable = usable && check_feed(&config, &database, &mut report).await?;
     database.close().await;
     ensure!(usable, "the gateway would not start with this config");
     Ok(Verdict::fine_if(report.problems == 0))
@@ -141,6 +142,29 @@ async fn check_cache(
         }
     }
     Ok(true)
+}
+
+/// False if the gateway would refuse to start with this feed.
+async fn check_feed(config: &Config, database: &Database, report: &mut Report) -> Result<bool> {
+    for problem in feed::problems(config, database, false).await {
+        report.problem("follow", problem)?;
+    }
+    if !config.origin.follow {
+        return Ok(true);
+    }
+    match feed::check(config, database, &open_wall(config).await?).await {
+        Ok(findings) => {
+            report.ok("follow", "the change feed can be followed")?;
+            for finding in findings {
+                match finding.is_problem {
+                    true => report.problem("follow", finding.message)?,
+                    false => report.note("follow", finding.message)?,
+                }
+            }
+            Ok(true)
+        }
+        Err(why) => report.problem("follow", why).map(|()| false),
+    }
 }
 
 async fn check_redis(

@@ -4,6 +4,7 @@ mod audit;
 mod check;
 mod demo;
 mod doctor;
+mod drop_slot;
 mod init;
 mod mode;
 mod serve;
@@ -37,6 +38,8 @@ pub enum Command {
     Doctor(doctor::Arguments),
     /// Show or set a cache's degrade switch
     Mode(mode::Arguments),
+    /// Remove a PostgreSQL replication slot that no gateway will read again
+    DropSlot(drop_slot::Arguments),
 }
 
 /// How a command that could run came out.
@@ -62,6 +65,7 @@ impl Command {
             Self::Audit(arguments) => audit::run(arguments).await,
             Self::Doctor(arguments) => doctor::run(arguments).await,
             Self::Mode(arguments) => mode::run(arguments).await,
+            Self::DropSlot(arguments) => drop_slot::run(arguments).await,
         }
     }
 }

@@ -8,23 +8,25 @@ use seawall_sql::Declaration;
 use serde::Deserialize;
 use toml::Value;
 
+use super::feed::DependsOn;
 use super::values::{Names, Size, Time};
 
 /// What a cache reads, and how it keeps it. A setting left out takes the library's default.
 #[derive(Clone, Debug, Deserialize, PartialEq)]
 #[serde(deny_unknown_fields, expecting = "a [cache.NAME] section")]
 pub struct Cache {
-    table: Option<String>,
-    query: Option<String>,
+    pub(super) table: Option<String>,
+    pub(super) query: Option<String>,
     pub key: Names,
     columns: Option<Names>,
     #[serde(default)]
     many: bool,
     keys_from: Option<String>,
+    pub depends_on: Option<DependsOn>,
 
     pub filter: Option<Filter>,
     #[serde(default)]
-    inserts_announced: bool,
+    pub(super) inserts_announced: bool,
     pub fallback: Option<Json>,
     pub pinned: Option<Pinned>,
 
@@ -102,12 +104,6 @@ impl Cache {
         ensure!(
             self.filter.is_none() || self.table.is_some() || self.keys_from.is_some(),
             "`filter` on a query cache needs `keys_from`, a query that lists every key"
-        );
-        ensure!(
-            self.filter != Some(Filter::Strict) || self.inserts_announced,
-            "filter = \"strict\" answers \"absent\" for a row inserted behind its back. Use \
-             \"lanes\"; or, if every insert is followed by an invalidation through seawall, set \
-             inserts_announced = true"
         );
         Ok(())
     }

@@ -1,6 +1,7 @@
 //! The config file: its sections, and the mistakes that show without asking any server.
 
 mod cache;
+mod feed;
 #[cfg(test)]
 mod tests;
 mod values;
@@ -28,6 +29,8 @@ pub struct Config {
     pub server: Server,
     pub redis: Option<Redis>,
     pub origin: Origin,
+    #[serde(default)]
+    pub feed: feed::Feed,
     #[serde(default, rename = "cache")]
     pub caches: BTreeMap<Spanned<String>, Cache>,
     pub audit: Option<Audit>,
@@ -113,6 +116,8 @@ pub struct Origin {
     instances: Option<u32>,
     batch_size: Option<usize>,
     queue: Option<usize>,
+    #[serde(default)]
+    pub follow: bool,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize)]
@@ -176,6 +181,7 @@ impl Config {
             .try_for_each(Redis::check)
             .context("[redis]")?;
         config.origin.budget().context("[origin]")?;
+        config.check_feed()?;
         ensure!(
             config.audit.is_none() || config.redis.is_some(),
             "[audit] reads Redis, and there is no [redis]"
@@ -188,6 +194,9 @@ impl Config {
             let place = || format!("line {}: [cache.{name}]", line_at(name.span().start));
             seawall::check_name(name.get_ref()).with_context(place)?;
             cache.check().with_context(place)?;
+            cache
+                .check_strict(config.origin.follow)
+                .with_context(place)?;
         }
         Ok(config)
     }

@@ -1,5 +1,6 @@
 //! Turns a config into live caches.
 
+pub mod feed;
 mod keys;
 
 use std::collections::BTreeMap;
@@ -22,6 +23,7 @@ pub struct Gateway {
     pub config: Config,
     pub generation: u64,
     pub wall: Seawall,
+    pub feed: Option<Arc<seawall_feed::Feed>>,
     database: Database,
     origin: Origin,
     caches: BTreeMap<String, Arc<Served>>,
@@ -50,11 +52,13 @@ impl Gateway {
             config,
             generation: 0,
             wall,
+            feed: None,
             database,
             origin,
             caches: BTreeMap::new(),
         };
-        gateway.with_caches(&BTreeMap::new()).await
+        let gateway = gateway.with_caches(&BTreeMap::new()).await?;
+        gateway.with_feed(None).await
     }
 
     /// The gateway for a new config. What has not changed is shared, and so stays warm.
@@ -86,11 +90,13 @@ impl Gateway {
             config,
             generation,
             wall,
+            feed: None,
             database,
             origin,
             caches: BTreeMap::new(),
         };
-        gateway.with_caches(reusable).await
+        let gateway = gateway.with_caches(reusable).await?;
+        gateway.with_feed(Some(self)).await
     }
 
     async fn with_caches(mut self, reusable: &BTreeMap<String, Arc<Served>>) -> Result<Self> {

@@ -61,7 +61,33 @@ pub async fn stats(State(shared): State<Arc<Shared>>) -> Json<Stats> {
 /// `GET /metrics`
 pub async fn metrics(State(shared): State<Arc<Shared>>) -> impl IntoResponse {
     let format = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-    ([(CONTENT_TYPE, format)], shared.metrics.text())
+    ([(CONTENT_TYPE, format)], shared.metrics.text(feed(&shared)))
+}
+
+fn feed(shared: &Shared) -> Option<seawall_feed::Status> {
+    shared
+        .gateway
+        .load()
+        .feed
+        .as_ref()
+        .map(|feed| feed.status())
+}
+
+/// `GET /healthz`. A stalled feed is stalled for every gateway, so it must take none out of service.
+pub async fn health(State(shared): State<Arc<Shared>>) -> String {
+    let Some(feed) = feed(&shared) else {
+        return "ok\n".into();
+    };
+    let state = feed.stalled.map_or("following", |_| "stalled");
+    format!("ok\nfeed: {state}, lag {:.1}s\n", feed.lag.as_secs_f64())
+}
+
+/// `GET /healthz/feed`
+pub async fn feed_health(State(shared): State<Arc<Shared>>) -> (StatusCode, String) {
+    match feed(&shared).and_then(|feed| feed.stalled) {
+        Some(why) => (StatusCode::SERVICE_UNAVAILABLE, format!("stalled: {why}\n")),
+        None => (StatusCode::OK, "ok\n".into()),
+    }
 }
 
 /// `GET /openapi.json`

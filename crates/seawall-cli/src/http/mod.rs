@@ -37,7 +37,8 @@ pub fn routes(shared: &Arc<Shared>) -> Routes {
         .route("/", get(admin::index))
         .route("/stats", get(admin::stats))
         .route("/metrics", get(admin::metrics))
-        .route("/healthz", get("ok\n"))
+        .route("/healthz", get(admin::health))
+        .route("/healthz/feed", get(admin::feed_health))
         .route("/openapi.json", get(admin::openapi))
         .fallback(async || Problem::new(Kind::UnknownRoute, "rows are at /v1/CACHE/KEY, with any / in the key as %2F; /openapi.json lists every route"))
         .method_not_allowed_fallback(async || Problem::new(Kind::Method, "the Allow header lists this route's methods"));

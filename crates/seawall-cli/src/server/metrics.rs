@@ -1,5 +1,6 @@
 //! The gateway's own metrics, beside the library's.
 
+use prometheus_client::encoding::text::{encode, encode_registry};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -82,9 +83,12 @@ impl Metrics {
     }
 
     /// In the OpenMetrics text format.
-    pub fn text(&self) -> String {
+    pub fn text(&self, feed: Option<seawall_feed::Status>) -> String {
         let mut text = String::new();
-        prometheus_client::encoding::text::encode(&mut text, &self.registry)
+        let feed = feed.as_ref().map(super::feed_metrics::registry);
+        feed.iter()
+            .try_for_each(|feed| encode_registry(&mut text, feed))
+            .and_then(|()| encode(&mut text, &self.registry))
             .expect("writing to a string cannot fail");
         text
     }

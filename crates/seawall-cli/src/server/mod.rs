@@ -1,6 +1,7 @@
 //! Listens on both ports, and carries the gateway through reloads to a clean stop.
 
 mod audit;
+mod feed_metrics;
 mod metrics;
 mod watchdog;
 
@@ -25,6 +26,8 @@ use crate::{http, resp};
 pub use metrics::{Metrics, Refusal};
 pub use watchdog::{Waiting, Watchdog};
 
+const FEED_HEAD_START: Duration = Duration::from_secs(5);
+
 /// What every connection sees.
 pub struct Shared {
     pub gateway: ArcSwap<Gateway>,
@@ -45,6 +48,10 @@ impl Server {
     pub async fn start(config: Config) -> Result<Self> {
         let (http, resp) = (config.server.http.0, config.server.resp.0);
         let gateway = Gateway::open(config).await?;
+        // What Redis holds may be from before changes that the feed has yet to deliver.
+        if let Some(feed) = &gateway.feed {
+            _ = timeout(FEED_HEAD_START, feed.caught_up()).await;
+        }
         let http = listen(http)
             .with_context(|| format!("[server]: cannot listen on http = \"{http}\""))?;
         let resp = listen(resp)
@@ -90,6 +97,7 @@ impl Server {
         self.shared.metrics.reloaded(outcome.is_ok());
         match outcome {
             Ok(gateway) => {
+                old.stop_feed(Some(&gateway)).await;
                 self.shared.gateway.store(Arc::new(gateway));
                 info!("reloaded the config");
             }
@@ -114,6 +122,7 @@ impl Server {
                 tasks.len()
             );
         }
+        gateway.load_full().stop_feed(None).await;
         let delivered = gateway.load_full().wall.close().await;
         delivered
             .inspect_err(|lost| error!("{}", explain(lost)))

@@ -2,6 +2,7 @@
 
 mod clients;
 mod commands;
+mod feeds;
 mod fleet;
 mod harness;
 mod http;
