@@ -7,7 +7,7 @@ use redis::{FromRedisValue, Value};
 
 use super::{Notes, percent};
 use crate::Options;
-use crate::Severity::Warning;
+use crate::Severity::{Info, Warning};
 use crate::census::{NAMED, name};
 use crate::node::{CLIENT_NAME, Node, SlowCommand, Told};
 
@@ -152,15 +152,23 @@ pub(super) fn hit_rate(node: &Node, _: &Options, notes: &mut Notes) -> Told<()> 
     let hits = (info.number("keyspace_hits")? - inspections).max(0.0);
     let reads = hits + info.number("keyspace_misses")?;
     if reads >= 1000.0 && hits < 0.8 * reads {
-        notes.add(
-            Warning,
-            format!(
-                "{} of {reads} reads found their key, since the statistics were last reset. Evicted keys: {}.",
-                percent(hits, reads),
-                info.number("evicted_keys")?
-            ),
-            "If keys are evicted, add memory. If not, lengthen TTLs, and cache the absence of rows that do not exist.",
+        let (rate, evicted) = (percent(hits, reads), info.number("evicted_keys")?);
+        let evidence = format!(
+            "{rate} of {reads} reads found their key, since the statistics were last reset. Evicted keys: {evicted}."
         );
+        if info.calls("client|tracking") > 0.0 {
+            notes.add(
+                Info,
+                format!("{evidence} But clients keep keys in their own memory, and Redis does not see those hits."),
+                "Judge by the clients' own hit rate, such as seawall_reads_total.",
+            );
+        } else {
+            notes.add(
+                Warning,
+                evidence,
+                "If keys are evicted, add memory. If not, lengthen TTLs, and cache the absence of rows that do not exist.",
+            );
+        }
     }
     Ok(())
 }

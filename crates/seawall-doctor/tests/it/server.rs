@@ -149,4 +149,6 @@ async fn a_low_hit_rate_is_not_hidden_by_earlier_examinations() {
     for _ in 0..2 {
         found(&visit(&redis).await, "hit-rate", Warning, "50 %");
     }
+    redis.cmd::<()>(&["CLIENT", "TRACKING", "ON"]).await;
+    found(&visit(&redis).await, "hit-rate", Info, "their own memory");
 }
