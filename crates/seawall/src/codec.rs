@@ -25,3 +25,28 @@ impl<V: Serialize + DeserializeOwned> Codec<V> for Json {
         Ok(serde_json::from_str(str::from_utf8(bytes)?)?)
     }
 }
+
+/// MessagePack: smaller than JSON, above all for numbers, but not readable in `redis-cli`. Fields
+/// keep their names, so reordering them is safe.
+#[cfg(feature = "msgpack")]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct MessagePack;
+
+#[cfg(feature = "msgpack")]
+impl MessagePack {
+    /// Neither MessagePack nor UTF-8 uses this byte. Without it the JSON `7` would decode as 55.
+    const MARK: u8 = 0xc1;
+}
+
+#[cfg(feature = "msgpack")]
+impl<V: Serialize + DeserializeOwned> Codec<V> for MessagePack {
+    fn encode(&self, value: &V, out: &mut Vec<u8>) -> Result<(), BoxError> {
+        out.push(Self::MARK);
+        Ok(rmp_serde::encode::write_named(out, value)?)
+    }
+
+    fn decode(&self, bytes: &[u8]) -> Result<V, BoxError> {
+        let bytes = bytes.strip_prefix(&[Self::MARK]).ok_or("not MessagePack")?;
+        Ok(rmp_serde::from_slice(bytes)?)
+    }
+}

@@ -18,7 +18,7 @@ pub trait Key: Hash + Eq + Clone + Send + Sync + 'static {
     fn parse(text: &str) -> Option<Self>;
 }
 
-pub(crate) fn spell(key: &impl Key) -> String {
+pub(crate) fn spell<K: Key>(key: &K) -> String {
     let mut text = String::new();
     key.write(&mut text);
     text

@@ -27,13 +27,17 @@
 //! # }
 //! ```
 
+#[cfg(feature = "blocking")]
+pub mod blocking;
 mod breaker;
 mod cache;
 mod clock;
 mod codec;
 mod error;
+mod event;
 mod filter;
 mod flight;
+mod index;
 pub mod key;
 mod loader;
 mod local;
@@ -52,15 +56,21 @@ mod sync;
 pub mod testing;
 mod wall;
 
-pub use cache::{Audit, Cache, CacheBuilder, Warmed};
+pub use cache::{Audit, Cache, CacheBuilder, Copies, Memo, Outcome, Warmed};
 pub use codec::Codec;
+#[cfg(feature = "msgpack")]
+pub use codec::MessagePack;
 pub use error::{BoxError, Error, ErrorKind, Result};
+pub use event::Event;
 pub use filter::Filter;
+pub use index::Index;
 pub use key::{Key, MAX_KEY_BYTES};
 pub use loader::{Batch, Loader, Rows, Suspect};
 pub use lookup::{Lookup, Source};
 pub use mode::Mode;
 pub use origin::{Origin, OriginBuilder};
+#[cfg(feature = "macros")]
+pub use seawall_macros::cached;
 pub use settings::{Settings, check_name};
 pub use stats::{CacheStats, Stats};
 pub use store::{HoldId, Invalidation};
@@ -81,3 +91,9 @@ struct LibraryPage;
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/protection.md")]
 struct ProtectionPage;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/patterns.md")]
+#[doc = include_str!("../../../docs/hot-keys.md")]
+#[doc = include_str!("../../../docs/big-values.md")]
+struct PatternPages;

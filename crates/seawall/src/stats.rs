@@ -2,7 +2,7 @@
 //! the creation of the cache or origin, in this process.
 
 use crate::{ErrorKind, Mode, Source};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use thread_local::ThreadLocal;
 
@@ -58,6 +58,33 @@ pub struct CacheStats {
     pub local_evictions: u64,
     /// The key filter, once it is built.
     pub filter: Option<FilterStats>,
+    /// The keys that this process read most in the last whole second, hottest first.
+    pub hot_keys: Vec<HotKey>,
+}
+
+/// A key that is read often.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct HotKey {
+    /// Spelled as in Redis, without the cache's name.
+    pub key: String,
+    /// Estimated from a sample.
+    pub reads_per_second: u64,
+}
+
+impl HotKey {
+    const MOST: usize = 32;
+
+    pub(crate) fn top(rates: impl IntoIterator<Item = (String, u64)>) -> Vec<Self> {
+        let hot = |(key, reads_per_second)| Self {
+            key,
+            reads_per_second,
+        };
+        let mut keys: Vec<_> = rates.into_iter().map(hot).collect();
+        keys.sort_unstable_by_key(|hot| std::cmp::Reverse(hot.reads_per_second));
+        keys.truncate(Self::MOST);
+        keys
+    }
 }
 
 /// Answered reads, by [`Source`].

@@ -1,5 +1,9 @@
 //! Help for testing code that uses seawall.
 
+mod fleet;
+
+pub use fleet::Fleet;
+
 use crate::clock::Lead;
 use std::{sync::Arc, time::Duration};
 

@@ -1,7 +1,7 @@
 //! One process's instance of seawall: its link to Redis, and the caches on it.
 
 use crate::{
-    CacheBuilder, Codec, Error, ErrorKind, Key, Origin, Result, Stats,
+    CacheBuilder, Codec, Error, ErrorKind, Event, Key, Origin, Result, Stats,
     clock::Clock,
     codec::Json,
     raw,
@@ -10,6 +10,7 @@ use crate::{
 };
 use serde::{Serialize, de::DeserializeOwned};
 use std::{fmt, sync::Arc, time::Duration};
+use tokio::sync::broadcast;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 /// How long `close` keeps trying to deliver queued invalidations.
@@ -90,6 +91,12 @@ impl Seawall {
                 .map(|link| link.stats())
                 .unwrap_or_default(),
         }
+    }
+
+    /// Subscribes to what happens from now on. A subscriber that falls 1,024 events behind loses the
+    /// oldest, and slows nobody.
+    pub fn events(&self) -> broadcast::Receiver<Event> {
+        self.store().subscribers.add()
     }
 
     /// This instance's connections, for tools that are built on it. `None` without Redis.

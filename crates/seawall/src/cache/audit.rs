@@ -176,15 +176,17 @@ impl<K: Key, V: PartialEq + Send + Sync + 'static> Core<K, V> {
                 reads.push((key, self.stamp(epoch), read));
             }
         }
+        let taggings = self.taggings(reads.iter().map(|read| read.0)).await;
         let mut cached = Vec::new();
-        for (key, stamp, read) in reads {
+        for ((key, stamp, read), tagging) in reads.into_iter().zip(taggings) {
             let reading = link.finish_read(read).await.ok_or_else(away)?;
             if let Content::Record(Record {
                 stored: Some(stored),
                 held_until: None,
                 ..
             }) = record::read(reading.bytes.as_deref(), stamp, &reading.view)
-                && let Some(loaded) = self.decode(key, &stored, None)
+                && !tagging.held
+                && let Some((loaded, _)) = self.decode(key, &stored, None, tagging.version)
                 && self.clock.now() < loaded.fresh_until
             {
                 cached.push(Cached {

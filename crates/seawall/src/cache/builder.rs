@@ -2,7 +2,9 @@
 
 use super::{
     Cache,
+    copies::{Copies, Copying},
     core::{Core, Hooks},
+    tags::{self, Tags, TagsOf},
 };
 use crate::{
     BoxError, Codec, Filter, Key, Loader, Origin, Seawall, Settings, check_name,
@@ -18,11 +20,11 @@ use std::{
     time::Duration,
 };
 
-/// Sets a [`Cache`] up. It ends with one of [`load`](Self::load), [`load_many`](Self::load_many) and
-/// [`loader`](Self::loader).
+/// Sets a [`Cache`] up. It ends with one of [`load`](Self::load), [`load_many`](Self::load_many),
+/// [`loader`](Self::loader) and [`memo`](Self::memo).
 ///
 /// # Panics
-/// Those three panic if the name or a setting is invalid; check a user's with [`check_name`] and
+/// Those panic if the name or a setting is invalid; check a user's with [`check_name`] and
 /// [`Settings::check`]. With `pinned` or `filter` they must be called within a Tokio runtime.
 #[must_use]
 pub struct CacheBuilder<K, V> {
@@ -31,7 +33,11 @@ pub struct CacheBuilder<K, V> {
     settings: Settings,
     origin: Origin,
     fingerprint: u64,
-    hooks: Hooks<K, V>,
+    pub(super) hooks: Hooks<K, V>,
+    /// Follows the name of a cache that serves another, so that no user's cache can have its keys.
+    pub(super) suffix: &'static str,
+    tags: Option<TagsOf<K>>,
+    copies: Option<Copies<K>>,
     pinned: Pinned<K>,
     filter: Option<(Filter, Pages<K>)>,
 }
@@ -59,7 +65,11 @@ impl<K: Key, V: Send + Sync + 'static> CacheBuilder<K, V> {
                 fallback: None,
                 ttl_from: None,
                 weigher: None,
+                offered_loader: None,
             },
+            suffix: "",
+            tags: None,
+            copies: None,
             pinned: Pinned::default(),
             filter: None,
         }
@@ -125,6 +135,24 @@ impl<K: Key, V: Send + Sync + 'static> CacheBuilder<K, V> {
     /// they are read, and reloaded when they are invalidated.
     pub fn pinned(mut self, keys: impl IntoIterator<Item = K>) -> Self {
         self.pinned = Arc::new(keys.into_iter().collect());
+        self
+    }
+
+    /// Gives each key its tags, for [`Cache::invalidate_tag`]. `of` is called at every read, and must
+    /// give a key the same tags every time, in every process.
+    pub fn tags<T: IntoIterator<Item: Into<String>>>(
+        mut self,
+        of: impl Fn(&K) -> T + Send + Sync + 'static,
+    ) -> Self {
+        self.tags = Some(Box::new(move |key| {
+            of(key).into_iter().map(Into::into).collect()
+        }));
+        self
+    }
+
+    /// Spreads the reads of hot keys over copies, for when L1 alone does not spare their shard.
+    pub fn copies(mut self, copies: Copies<K>) -> Self {
+        self.copies = Some(copies);
         self
     }
 
@@ -211,12 +239,17 @@ impl<K: Key, V: Send + Sync + 'static> CacheBuilder<K, V> {
             panic!("cache {:?}: {error}", self.name);
         }
         let store = self.wall.store().clone();
-        let keyspace = store.keyspace(&self.name, &self.settings);
+        let keyspace = store.keyspace(&format!("{}{}", self.name, self.suffix), &self.settings);
+        self.origin.audience().admit(&store.subscribers);
         let core = Arc::new(Core {
             local: Local::new(self.settings.local_bytes, self.pinned.clone()),
             clock: store.clock.clone(),
             counters: Default::default(),
-            fingerprint: self.fingerprint,
+            fingerprint: self.fingerprint ^ self.tags.as_ref().map_or(0, |_| tags::FINGERPRINT),
+            tags: self
+                .tags
+                .map(|of| Box::new(Tags::new(of, &self.wall, &self.name, &self.settings))),
+            copying: self.copies.map(Copying::new),
             hooks: self.hooks,
             flights: Flights::new(),
             queues: [Lane::Fast, Lane::Slow]

@@ -1,6 +1,6 @@
 //! A cache's parts, and what it does when its keyspace reports a change.
 
-use super::fly::Flight;
+use super::{copies::Copying, fly::Flight, tags::Tags};
 use crate::{
     CacheStats, Codec, Key, Lookup, Origin, Seawall, Settings, Source,
     clock::{Clock, Time},
@@ -9,7 +9,7 @@ use crate::{
     loader::Load,
     local::{Entry, Hit, Loaded, Local, Pinned},
     origin::Queue,
-    stats::Counters,
+    stats::{Counters, HotKey},
     store::{Keyspace, Member, Notice, link::Link, record::Stamp},
 };
 use std::{borrow::Borrow, hash::Hash, sync::Arc, time::Duration};
@@ -17,12 +17,17 @@ use tokio::sync::Notify;
 
 type Hook<A, R> = Option<Box<dyn Fn(&A) -> R + Send + Sync>>;
 
+/// Keeps the loader that a caller brought for as long as it lives.
+pub(super) type OfferedLoader = Arc<dyn Send + Sync>;
+
 /// The user's code, other than the loader.
 pub(super) struct Hooks<K, V> {
     pub codec: Box<dyn Codec<V>>,
     pub fallback: Hook<K, V>,
     pub ttl_from: Hook<V, Duration>,
     pub weigher: Hook<V, usize>,
+    /// In a cache with no loader of its own.
+    pub offered_loader: Hook<K, Option<OfferedLoader>>,
 }
 
 pub(super) struct Core<K: Send, V: Send + Sync> {
@@ -40,6 +45,8 @@ pub(super) struct Core<K: Send, V: Send + Sync> {
     pub load: Load<K, V>,
     pub filter: Option<KeyFilter<K>>,
     pub flood: Flood,
+    pub tags: Option<Box<Tags<K>>>,
+    pub copying: Option<Copying<K>>,
     pub pinned: Pinned<K>,
     pub pinned_voided: Notify,
     /// Keeps the connections open for as long as the cache is in use.
@@ -55,6 +62,9 @@ impl<K: Key, V: Send + Sync + 'static> Core<K, V> {
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
+        if self.tags.is_some() {
+            return self.hit_with_tags(key).as_ref().map(take);
+        }
         let taken = match self.local.hit(key, self.clock.now_at_most(), &mut take) {
             Hit::Fresh(taken) => taken,
             Hit::Due => take(&self.hit_when_due(key)?),
@@ -62,6 +72,24 @@ impl<K: Key, V: Send + Sync + 'static> Core<K, V> {
         };
         self.counters.read(Source::Local);
         Some(taken)
+    }
+
+    #[inline(never)]
+    fn hit_with_tags<Q>(self: &Arc<Self>, key: &Q) -> Option<Loaded<V>>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
+    {
+        let loaded = match self.local.hit(key, self.clock.now_at_most(), Loaded::clone) {
+            Hit::Fresh(loaded) => loaded,
+            Hit::Due => self.hit_when_due(key)?,
+            Hit::Miss => return None,
+        };
+        self.is_current(&key.to_owned().into(), loaded.version)
+            .then(|| {
+                self.counters.read(Source::Local);
+                loaded
+            })
     }
 
     /// Judges by the precise clock, and starts the renewal if it is the first to find it due.
@@ -97,7 +125,8 @@ impl<K: Key, V: Send + Sync + 'static> Core<K, V> {
             .local
             .get(key)
             .filter(|entry| now < entry.trusted_until)?;
-        Some(entry.loaded.into_lookup(Source::Local, now))
+        self.is_current(key, entry.loaded.version)
+            .then(|| entry.loaded.into_lookup(Source::Local, now))
     }
 
     /// An L1 entry for `loaded`, whose request was `sent` then and which encodes to `bytes`.
@@ -133,7 +162,14 @@ impl<K: Key, V: Send + Sync + 'static> Core<K, V> {
     }
 
     fn void(&self, key: &K) {
-        self.local.void(key);
+        self.change(key, || self.local.void(key));
+    }
+
+    fn change(&self, key: &K, in_local: impl FnOnce()) {
+        if let Some(copying) = &self.copying {
+            copying.changed(key, self.clock.now());
+        }
+        in_local();
         self.flights.poke(key);
         if self.pinned.contains(key) {
             self.pinned_voided.notify_one();
@@ -150,6 +186,10 @@ impl<K: Key, V: Send + Sync + 'static> Member for Core<K, V> {
                 // The write may have been an insert.
                 self.filter.iter().for_each(|filter| filter.add(&key));
                 self.void(&key);
+            }
+            Notice::Expired(key) => {
+                let Some(key) = K::parse(key) else { return };
+                self.change(&key, || self.local.expire(&key, self.clock.now()));
             }
             Notice::Cleared => {
                 self.filter.iter().for_each(KeyFilter::missed_inserts);
@@ -190,7 +230,12 @@ impl<K: Key, V: Send + Sync + 'static> Member for Core<K, V> {
             local_bytes: self.local.bytes(),
             local_evictions: self.local.evictions(),
             filter: self.filter.as_ref().and_then(|filter| filter.stats(now)),
+            hot_keys: self.hot_keys(),
         }
+    }
+
+    fn hot_keys(&self) -> Vec<HotKey> {
+        self.local.heat.hottest(self.clock.now())
     }
 
     fn origin(&self) -> &Origin {

@@ -15,17 +15,19 @@
 //! ```
 
 use super::{
-    core::Core,
+    core::{Core, OfferedLoader},
     look::{Sight, Way},
 };
 use crate::{
-    Error, ErrorKind, Key, Lookup, Mode, Result,
+    Error, ErrorKind, Event, Key, Lookup, Mode, Result,
     clock::Time,
     flight::{Demand, Joined, Landing},
+    key::spell,
     origin::{Job, Lane, Permit},
     store::{Replace, record::Lease},
 };
 use std::{sync::Arc, time::Duration};
+use tracing::Instrument;
 
 /// How long a waiter puts up with a key that is written faster than it loads.
 const PATIENCE: Duration = Duration::from_millis(250);
@@ -61,6 +63,7 @@ pub(super) struct Flight<K: Send, V: Send + Sync> {
     began: Time,
     /// The first lease that it waited on.
     first_token: Option<u64>,
+    offered_loader: Option<OfferedLoader>,
     /// `Drop` cannot have the bounds that starting the next flight needs.
     end: fn(&mut Self),
 }
@@ -151,7 +154,9 @@ impl<K: Key, V: Send + Sync + 'static> Flight<K, V> {
         failures: u32,
     ) -> Self {
         let began = core.clock.now();
+        let offers = core.hooks.offered_loader.as_ref();
         Self {
+            offered_loader: offers.and_then(|offered| offered(&key)),
             core,
             key,
             plan: Plan::Aside,
@@ -211,6 +216,9 @@ impl<K: Key, V: Send + Sync + 'static> Flight<K, V> {
         }
         if let Err(error) = self.core.may_load() {
             return self.land(Err(error));
+        }
+        if self.core.hooks.offered_loader.is_some() && self.offered_loader.is_none() {
+            return self.land(Err(Error::invalid("this cache loads only in `get_with`")));
         }
         self.plan = match (sight.way, sight.lease(now)) {
             (Way::Direct { away }, _) => Plan::Direct { away },
@@ -289,6 +297,12 @@ impl<K: Key, V: Send + Sync + 'static> Flight<K, V> {
         let pause = LONGEST_BACK_OFF.min(BACK_OFF * (1 << self.failures.min(8)));
         let until = self.core.clock.now() + pause;
         self.failures += 1;
+        let keyspace = &self.core.keyspace;
+        keyspace.store.subscribers.tell(|| Event::LoadFailed {
+            cache: keyspace.name.clone(),
+            key: spell(&self.key),
+            error: error.clone(),
+        });
         self.core.flights.back_off(&self.key);
         self.landing.outcome.set(Err(error)).ok();
         self.spawn(|flight| async move {
@@ -348,7 +362,9 @@ impl<K: Key, V: Send + Sync + 'static> Job for Flight<K, V> {
 
     async fn run(batch: Vec<Self>, permit: Permit) {
         if let Some(core) = batch.first().map(|flight| flight.core.clone()) {
-            core.load_batch(batch, permit).await;
+            let (cache, keys) = (&core.keyspace.name, batch.len());
+            let span = tracing::debug_span!("seawall.load", cache, keys);
+            core.load_batch(batch, permit).instrument(span).await;
         }
     }
 }

@@ -4,6 +4,7 @@ use super::{
     core::Core,
     fly::{Departures, Flight, Plan},
     look::Way,
+    tags::Tagging,
 };
 use crate::{
     Batch, Error, ErrorKind, Key, Result, Source,
@@ -33,6 +34,8 @@ struct Load<K: Send, V: Send + Sync> {
     claim: Option<(Claim, u64)>,
     /// The end of the first hold that was on the key when the load began.
     held_until: Option<Time>,
+    /// From before the load, so that it ends with any invalidation that the load overlaps.
+    tagging: Tagging,
 }
 
 /// A row, ready to be stored.
@@ -62,9 +65,11 @@ impl<K: Key, V: Send + Sync + 'static> Core<K, V> {
             ];
             load.held_until = ends.into_iter().flatten().min();
         }
-        let held = loads
-            .iter()
-            .any(|load| load.held_until.is_some() || matches!(load.flight.plan, Plan::Aside));
+        let held = loads.iter().any(|load| {
+            load.held_until.is_some()
+                || matches!(load.flight.plan, Plan::Aside)
+                || load.tagging.held
+        });
         let batch = Batch {
             keys: loads.iter().map(|load| load.flight.key.clone()).collect(),
             held,
@@ -91,9 +96,10 @@ impl<K: Key, V: Send + Sync + 'static> Core<K, V> {
 
     /// Returns the keys that are this process's to load. The others go on from what the claim found.
     async fn claim(&self, flights: Vec<Flight<K, V>>) -> Vec<Load<K, V>> {
+        let taggings = self.taggings(flights.iter().map(|it| &it.key)).await;
         let (mut loads, mut claims, mut epoch) =
             (Vec::with_capacity(flights.len()), Vec::new(), None);
-        for flight in flights {
+        for (flight, tagging) in flights.into_iter().zip(taggings) {
             let (ticket, redis_key) = (
                 self.local.ticket(&flight.key),
                 self.keyspace.redis_key(&flight.key),
@@ -104,6 +110,7 @@ impl<K: Key, V: Send + Sync + 'static> Core<K, V> {
                 ticket,
                 claim: None,
                 held_until: None,
+                tagging,
             };
             match (load.flight.plan, self.keyspace.epoch_for(&load.redis_key)) {
                 (Plan::Claim(replace), Some(its)) if *epoch.get_or_insert(its) == its => {
@@ -135,7 +142,7 @@ impl<K: Key, V: Send + Sync + 'static> Core<K, V> {
                         &load.flight.key,
                         key_bytes,
                         Some(&bytes),
-                        stamp,
+                        (stamp, load.tagging.version),
                         &view,
                         load.ticket,
                     );
@@ -234,9 +241,9 @@ impl<K: Key, V: Send + Sync + 'static> Core<K, V> {
             Ok(Ready { payload: None, .. }) => Ending::Unstorable,
             Ok(Ready {
                 loaded: Loaded { value: None, .. },
+                payload: Some(payload),
                 ttl,
-                ..
-            }) => Ending::Absent { ttl: *ttl },
+            }) => Ending::Absent { payload, ttl: *ttl },
             Ok(Ready {
                 payload: Some(payload),
                 ttl,
@@ -293,27 +300,31 @@ impl<K: Key, V: Send + Sync + 'static> Core<K, V> {
         let fresh_until = load
             .held_until
             .map_or(loaded_at + ttl, |end| end.min(loaded_at + ttl));
-        let payload = value.as_deref().map_or(Some(Vec::new()), |value| {
-            self.encode(&load.redis_key, value)
-        });
+        let version = load.tagging.version;
+        let payload = match &value {
+            Some(value) => self.encode(&load.redis_key, value, version.prefix()),
+            None => Some(version.prefix()),
+        };
         Ready {
             loaded: Loaded {
                 value,
                 loaded_at,
                 fresh_until,
                 held: load.held_until.is_some(),
+                version,
             },
             ttl,
             payload,
         }
     }
 
-    fn encode(&self, key: &str, value: &V) -> Option<Vec<u8>> {
+    /// Appends `value` to `payload`.
+    fn encode(&self, key: &str, value: &V, mut payload: Vec<u8>) -> Option<Vec<u8>> {
         // With no Redis, a value is encoded only to be weighed.
         if self.link().is_none() && self.hooks.weigher.is_some() {
             return Some(Vec::new());
         }
-        let mut payload = Vec::with_capacity(256);
+        payload.reserve(256);
         let (cache, most) = (&self.keyspace.name, self.settings.max_value_bytes);
         let why = match self.hooks.codec.encode(value, &mut payload) {
             Err(error) => format!("it cannot be encoded: {error}"),

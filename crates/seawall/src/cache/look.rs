@@ -4,10 +4,11 @@ use super::core::Core;
 use crate::{
     Key, Lookup, Source,
     clock::Time,
-    local::{Loaded, Ticket},
+    local::{Loaded, Ticket, Version},
     store::{
         link::{PendingRead, View},
-        record::{self, Content, Lease, Stamp, Stored},
+        packing::unpack,
+        record::{self, Content, Kind, Lease, Stamp, Stored},
     },
 };
 use std::{sync::Arc, time::Duration};
@@ -42,7 +43,8 @@ pub(super) struct Looking {
     ticket: Ticket,
     key_bytes: usize,
     tracked: bool,
-    request: Result<(PendingRead, Stamp), Way>,
+    /// With no read, it goes by way of a copy.
+    request: Result<(Option<PendingRead>, Stamp), Way>,
 }
 
 impl Looking {
@@ -102,10 +104,11 @@ impl<K: Key, V: Send + Sync + 'static> Core<K, V> {
             .and_then(|link| {
                 let away = Way::Direct { away: true };
                 let epoch = self.keyspace.epoch_for(&redis_key).ok_or(away)?;
-                Ok((
-                    link.begin_read(redis_key, tracked).ok_or(away)?,
-                    self.stamp(epoch),
-                ))
+                let pending = match self.is_copied(key) {
+                    true => None,
+                    false => Some(link.begin_read(redis_key, tracked).ok_or(away)?),
+                };
+                Ok((pending, self.stamp(epoch)))
             });
         Looking {
             ticket,
@@ -135,6 +138,10 @@ impl<K: Key, V: Send + Sync + 'static> Core<K, V> {
                     return direct(request.err().unwrap_or(Way::Direct { away: false }));
                 }
             };
+            let Some(pending) = pending else {
+                let sight = Box::pin(self.look_through_copy(key, link, stamp, ticket)).await;
+                return sight.unwrap_or_else(|| direct(Way::Direct { away: true }));
+            };
             let Some(reading) = link.finish_read(pending).await else {
                 return direct(Way::Direct { away: true });
             };
@@ -145,11 +152,12 @@ impl<K: Key, V: Send + Sync + 'static> Core<K, V> {
                     pushes: reading.view.pushes && tracked,
                     ..reading.view
                 };
+                let version = self.version(key).await;
                 return self.see(
                     key,
                     key_bytes,
                     reading.bytes.as_deref(),
-                    stamp,
+                    (stamp, version),
                     &view,
                     ticket,
                 );
@@ -165,7 +173,7 @@ impl<K: Key, V: Send + Sync + 'static> Core<K, V> {
         key: &K,
         key_bytes: usize,
         bytes: Option<&[u8]>,
-        stamp: Stamp,
+        (stamp, version): (Stamp, Version),
         view: &View,
         ticket: Ticket,
     ) -> Sight<V> {
@@ -191,15 +199,15 @@ impl<K: Key, V: Send + Sync + 'static> Core<K, V> {
         if held_until.is_some_and(|end| end <= now) {
             record = record::Record::default();
         }
-        let found = record
+        let (found, bytes) = record
             .stored
             .as_ref()
-            .and_then(|stored| self.decode(key, stored, held_until));
-        match (&found, &record.stored) {
+            .and_then(|stored| self.decode(key, stored, held_until, version))
+            .unzip();
+        match (&found, bytes) {
             (Some(_), _) if !ticket.admits() => self.local.pass(key),
-            (Some(found), Some(stored)) => {
-                let bytes = key_bytes + stored.payload.map_or(0, <[u8]>::len);
-                let mut entry = self.entry(found.clone(), view.sent, bytes);
+            (Some(found), Some(bytes)) => {
+                let mut entry = self.entry(found.clone(), view.sent, key_bytes + bytes);
                 // This look's caller sees to a refresh that is due; the next hit need not.
                 if entry.renew_at <= now {
                     entry.postpone_renewal(now);
@@ -221,18 +229,28 @@ impl<K: Key, V: Send + Sync + 'static> Core<K, V> {
         }
     }
 
-    /// A payload that does not decode is a miss.
+    /// The answer and its encoded size. A payload of another version is a miss, and so is one that
+    /// does not decode.
     pub fn decode(
         &self,
         key: &K,
         stored: &Stored<'_>,
         held_until: Option<Time>,
-    ) -> Option<Loaded<V>> {
-        let value = stored
-            .payload
-            .map(|payload| self.hooks.codec.decode(payload).map(Arc::new))
-            .transpose()
-            .ok()?;
+        version: Version,
+    ) -> Option<(Loaded<V>, usize)> {
+        let unpacked;
+        let mut payload = stored.payload;
+        if stored.kind == Kind::Packed {
+            unpacked = unpack(payload)?;
+            payload = &unpacked;
+        }
+        if self.tags.is_some() {
+            payload = payload.strip_prefix(&*version.prefix())?;
+        }
+        let value = match stored.kind {
+            Kind::Absent => None,
+            _ => Some(Arc::new(self.hooks.codec.decode(payload).ok()?)),
+        };
         // The process that filled it may have been configured with a longer TTL.
         let fresh_until = stored
             .fresh_until
@@ -242,12 +260,14 @@ impl<K: Key, V: Send + Sync + 'static> Core<K, V> {
             self.keyspace
                 .end_of_held(&redis_key, stored.loaded_at, end.min(fresh_until))
         });
-        Some(Loaded {
+        let loaded = Loaded {
             value,
             loaded_at: stored.loaded_at,
             fresh_until,
             held: held_until.is_some(),
-        })
+            version,
+        };
+        Some((loaded, payload.len()))
     }
 
     /// The key's stale copy, if it is within `window` of its TTL and not known to be invalidated.
@@ -265,6 +285,9 @@ impl<K: Key, V: Send + Sync + 'static> Core<K, V> {
             Some(found) => self.local.is_valid(sight.ticket).then(|| found.clone()),
             None => self.local.copy(key),
         };
+        let tags = self.tags.as_ref();
+        let copy =
+            copy.filter(|copy| tags.is_none_or(|it| it.last_known(key) == Some(copy.version)));
         Some(
             copy.filter(|copy| copy.usable_stale(window, now))?
                 .into_lookup(Source::Stale, now),

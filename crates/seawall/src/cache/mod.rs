@@ -5,24 +5,30 @@
 
 mod audit;
 mod builder;
+mod copies;
 mod core;
 mod fly;
 mod load;
 mod look;
+mod memo;
 mod pinned;
 mod query;
 mod read;
+mod tags;
 mod warm;
 mod write;
 
 pub use audit::Audit;
 pub use builder::CacheBuilder;
+pub use copies::Copies;
+pub use memo::{Memo, Outcome};
 pub use warm::Warmed;
 
 use self::{core::Core, read::Purpose};
-use crate::{CacheStats, Key, Lookup, Result, store::Member};
+use crate::{CacheStats, Key, Lookup, Result, stats::HotKey, store::Member};
 use std::{borrow::Borrow, fmt, hash::Hash, sync::Arc};
 use tokio_util::sync::DropGuard;
+use tracing::Instrument;
 
 /// A read-through cache from keys `K` to values `V`, made by
 /// [`Seawall::cache`](crate::Seawall::cache). Clones share it.
@@ -50,7 +56,7 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
             return Ok(value);
         }
         // Boxed, so that a hit does not pay for the size of a miss's future.
-        Ok(Box::pin(self.core.read(key.to_owned(), Purpose::Read))
+        Ok(Box::pin(self.read(key.to_owned(), Purpose::Read))
             .await?
             .value)
     }
@@ -85,7 +91,7 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
         if let Some(hit) = self.core.lookup_local(key, self.core.clock.now()) {
             return Ok(hit);
         }
-        Box::pin(self.core.read(key.to_owned(), Purpose::Read)).await
+        Box::pin(self.read(key.to_owned(), Purpose::Read)).await
     }
 
     /// The values of `keys`, in order. Their misses share Redis requests and origin queries. Fails
@@ -109,7 +115,11 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
             hit
         };
         let hits: Vec<_> = keys.into_iter().map(hit).collect();
-        let mut rest = core.read_many(&misses, Purpose::Read).await.into_iter();
+        let rest = core.read_many(&misses, Purpose::Read);
+        let mut rest = rest
+            .instrument(self.read_span(misses.len()))
+            .await
+            .into_iter();
         hits.into_iter()
             .filter_map(|hit| hit.or_else(|| rest.next()))
             .collect()
@@ -137,7 +147,20 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
     {
-        self.core.read(key.to_owned(), Purpose::Refresh).await
+        self.read(key.to_owned(), Purpose::Refresh).await
+    }
+
+    #[inline]
+    fn read(&self, key: K, purpose: Purpose) -> impl Future<Output = Result<Lookup<V>>> {
+        self.core.read(key, purpose).instrument(self.read_span(1))
+    }
+
+    #[inline]
+    fn read_span(&self, keys: usize) -> tracing::Span {
+        match keys {
+            0 => tracing::Span::none(),
+            _ => tracing::debug_span!("seawall.read", cache = self.name(), keys),
+        }
     }
 
     /// Waits until the fleet's epoch and mode have been read, or Redis has proved to be away. Reads
@@ -154,6 +177,12 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
     /// This process's counts for the cache.
     pub fn stats(&self) -> CacheStats {
         self.core.stats()
+    }
+
+    /// The keys that the whole fleet reads most, hottest first: the sum of each process's
+    /// [`hot_keys`](CacheStats::hot_keys). `Overloaded` while Redis is away.
+    pub async fn fleet_hot_keys(&self) -> Result<Vec<HotKey>> {
+        self.core.keyspace.fleet_hot_keys().await
     }
 }
 

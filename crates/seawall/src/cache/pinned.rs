@@ -27,7 +27,8 @@ impl<K: Key, V: Send + Sync + 'static> Core<K, V> {
     async fn renew_pinned(self: &Arc<Self>) {
         let now = self.clock.now();
         for key in self.pinned.iter() {
-            match self.local.get(key) {
+            let entry = self.local.get(key);
+            match entry.filter(|entry| self.is_current(key, entry.loaded.version)) {
                 Some(entry) if now < entry.renew_at => {}
                 Some(entry) if now < entry.trusted_until => self.renew_if_due(key, now),
                 _ => self.fly_ahead(key),

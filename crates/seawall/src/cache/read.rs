@@ -16,9 +16,10 @@ use super::{
     look::{Looking, Sight, Way},
 };
 use crate::{
-    Error, ErrorKind, Key, Lookup, MAX_KEY_BYTES, Mode, Result, Source,
+    Error, ErrorKind, Event, Key, Lookup, MAX_KEY_BYTES, Mode, Result, Source,
     clock::Time,
     flight::{Demand, Landing},
+    key::spell,
     origin::Loan,
 };
 use futures_util::future::join_all;
@@ -73,6 +74,10 @@ impl<K: Key, V: Send + Sync + 'static> Core<K, V> {
         for keys in keys.chunks(WINDOW) {
             self.keyspace.ready().await;
             let began = self.clock.now_at_most();
+            if let Some(tags) = &self.tags {
+                // So that each look finds its tags in L1.
+                tags.fetch(keys.iter()).await;
+            }
             let looks: Vec<_> = keys
                 .iter()
                 .map(|key| self.begin_first_look(key, began))
@@ -202,7 +207,12 @@ impl<K: Key, V: Send + Sync + 'static> Core<K, V> {
         }
         match &result {
             _ if purpose == Purpose::Warm => {}
-            Ok(answer) => self.counters.read(answer.source),
+            Ok(answer) => {
+                self.counters.read(answer.source);
+                if !answer.is_fresh() {
+                    self.tell_of_stand_in(key, answer.source);
+                }
+            }
             Err(error) => self.counters.error(error.kind()),
         }
         result
@@ -271,6 +281,17 @@ impl<K: Key, V: Send + Sync + 'static> Core<K, V> {
                 return Err(error);
             }
         }
+    }
+
+    #[cold]
+    fn tell_of_stand_in(&self, key: &K, source: Source) {
+        self.keyspace.store.subscribers.tell(|| {
+            let (cache, key) = (self.keyspace.name.clone(), spell(key));
+            match source {
+                Source::Stale => Event::StaleServed { cache, key },
+                _ => Event::FallbackServed { cache, key },
+            }
+        });
     }
 
     /// What the key has by now. A stale copy is chosen here, at the moment of answering, and never

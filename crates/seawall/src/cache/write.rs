@@ -6,6 +6,7 @@ use crate::{
     store::{HoldChange, Keyspace},
 };
 use std::{borrow::Borrow, sync::Arc, time::Duration};
+use tracing::Instrument;
 
 impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
     /// Call after a write to the key has committed, an insert too. No read that starts afterwards
@@ -25,10 +26,29 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
             .filter_map(|key| self.redis_key(&key))
             .collect();
         self.core.counters.invalidations.add(keys.len());
+        let span =
+            tracing::debug_span!("seawall.invalidate", cache = self.name(), keys = keys.len());
         self.core
             .keyspace
             .invalidate(keys, HoldChange::Settle)
+            .instrument(span)
             .await
+    }
+
+    /// Ends the key's TTL now, in the whole fleet. The next read loads it, and no load in progress is
+    /// stored; but the value stays as a stale copy, for when that load fails.
+    ///
+    /// It takes no hold, so after a write use [`invalidate`](Self::invalidate). When it is `Queued`,
+    /// the stale copy goes too.
+    pub async fn expire<Q>(&self, key: &Q) -> Invalidation
+    where
+        K: Borrow<Q>,
+        Q: ToOwned<Owned = K> + ?Sized,
+    {
+        match self.redis_key(&key.to_owned()) {
+            Some(key) => self.core.keyspace.expire(key).await,
+            None => Invalidation::Confirmed,
+        }
     }
 
     /// Invalidates every key of this cache, in constant time. The old records stay in Redis, unused,

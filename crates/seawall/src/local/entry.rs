@@ -17,6 +17,31 @@ pub(crate) struct Loaded<V> {
     /// Loaded during a hold, so perhaps already out of date: it ends with the hold, and is never
     /// served stale.
     pub held: bool,
+    pub version: Version,
+}
+
+/// The versions that a key's tags had when its load began, in what would otherwise be padding. All
+/// zero in a cache without tags.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Version([u8; 7]);
+
+impl Version {
+    pub fn new(sum: u64) -> Self {
+        let [low @ .., _] = sum.to_le_bytes();
+        Self(low)
+    }
+
+    /// What a record's payload starts with.
+    pub fn prefix(self) -> Vec<u8> {
+        if self == Self::default() {
+            return Vec::new();
+        }
+        let number = self
+            .0
+            .iter()
+            .fold(0, |number, &byte| number << 8 | u64::from(byte));
+        format!("#{number:014x} ").into()
+    }
 }
 
 impl<V> Loaded<V> {
@@ -83,6 +108,16 @@ impl<V> Entry<V> {
             loaded,
             generation: 0,
             weight: weight.try_into().unwrap_or(u32::MAX),
+        }
+    }
+
+    pub(super) fn expire(&mut self, now: Time) {
+        for deadline in [
+            &mut self.renew_at,
+            &mut self.trusted_until,
+            &mut self.loaded.fresh_until,
+        ] {
+            *deadline = now.min(*deadline);
         }
     }
 

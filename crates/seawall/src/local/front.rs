@@ -5,13 +5,14 @@
 
 use super::Entry;
 
-/// Every so many reads go to the shard regardless. They choose the key, and show eviction that it
-/// is in use.
+/// On average, every so many reads go to the shard regardless. They choose the key, show eviction
+/// that it is in use, and are the sample in which hot keys are found.
 pub(super) const SAMPLE_EVERY: u32 = 32;
 
 #[repr(align(128))]
 pub(super) struct Front<K, V> {
-    reads: u32,
+    until_sample: u32,
+    luck: u64,
     pub copy: Option<HotCopy<K, V>>,
     last_sample: u64,
 }
@@ -29,7 +30,8 @@ pub(super) struct HotCopy<K, V> {
 impl<K, V> Default for Front<K, V> {
     fn default() -> Self {
         Self {
-            reads: 0,
+            until_sample: SAMPLE_EVERY,
+            luck: 0,
             copy: None,
             last_sample: 0,
         }
@@ -39,8 +41,22 @@ impl<K, V> Default for Front<K, V> {
 impl<K, V> Front<K, V> {
     #[inline]
     pub fn is_sample_due(&mut self) -> bool {
-        self.reads = self.reads.wrapping_add(1);
-        self.reads.is_multiple_of(SAMPLE_EVERY)
+        self.until_sample -= 1;
+        self.until_sample == 0
+    }
+
+    /// Sets when the next sample is due, and returns a random number. The gap varies by up to 8 either
+    /// way, or traffic that repeats would have the same key sampled each time.
+    #[inline]
+    pub fn draw(&mut self) -> u32 {
+        let stray = i32::from((self.luck >> 24) as i8) + 8;
+        self.until_sample = SAMPLE_EVERY.wrapping_add_signed(stray >> 4);
+        // Knuth's linear congruential generator.
+        self.luck = self
+            .luck
+            .wrapping_mul(6_364_136_223_846_793_005)
+            .wrapping_add(1_442_695_040_888_963_407);
+        (self.luck >> 32) as u32
     }
 
     /// Says whether the sampled key should be copied: it already is, or it came up twice running. A

@@ -43,6 +43,7 @@ fn entry(value: Option<u32>) -> Entry<u32> {
         loaded_at: Time(0),
         fresh_until: Time(0) + TTL,
         held: false,
+        version: Default::default(),
     };
     Entry::new(loaded, Time(0), TTL, 4)
 }

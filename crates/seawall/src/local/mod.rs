@@ -4,21 +4,24 @@
 
 mod entry;
 mod front;
+mod heat;
 mod history;
 #[cfg(test)]
 mod interleavings;
 mod shard;
 mod table;
 
-pub(crate) use entry::{Entry, Loaded};
+pub(crate) use entry::{Entry, Loaded, Version};
 
 use crate::{
     Key,
     clock::Time,
+    key::spell,
     sync::{AtomicU32, Mutex},
 };
 use foldhash::fast::RandomState;
 use front::{Front, HotCopy};
+use heat::Heat;
 use shard::{Mark, Shard};
 use std::{
     borrow::Borrow,
@@ -77,6 +80,7 @@ pub(crate) struct Local<K: Send, V: Send + Sync> {
     live: AtomicU32,
     generations: Mutex<Generations>,
     pinned: Pinned<K>,
+    pub heat: Heat,
 }
 
 struct Generations {
@@ -101,6 +105,7 @@ impl<K: Key, V: Send + Sync> Local<K, V> {
         Self {
             shards: (0..shards).map(shard).collect(),
             fronts: ThreadLocal::new(),
+            heat: Heat::default(),
             hasher,
             live: AtomicU32::new(1),
             generations: Mutex::new(Generations {
@@ -135,7 +140,7 @@ impl<K: Key, V: Send + Sync> Local<K, V> {
             |entry: &Entry<V>| now < entry.renew_at && entry.generation == self.live.load(SeqCst);
         let mut front = self.fronts.get_or_default().borrow_mut();
         if front.is_sample_due() {
-            self.sample(&mut front, key);
+            self.sample(&mut front, key, now);
         }
         if let Some(copy) = &mut front.copy
             && copy.key.borrow() == key
@@ -155,12 +160,14 @@ impl<K: Key, V: Send + Sync> Local<K, V> {
     }
 
     #[cold]
-    fn sample<Q>(&self, front: &mut Front<K, V>, key: &Q)
+    fn sample<Q>(&self, front: &mut Front<K, V>, key: &Q, now: Time)
     where
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
         let hash = self.hasher.hash_one(key);
+        let spelling = || spell::<K>(&key.to_owned().into());
+        self.heat.note(hash, front.draw(), now, spelling);
         if front.sample(hash) {
             let changes = self.shard(hash).changes();
             let key_for = |old: Option<HotCopy<K, V>>| {
@@ -279,6 +286,17 @@ impl<K: Key, V: Send + Sync> Local<K, V> {
         shard.count_change(&mut state);
         shard.count_void(&mut state, hash);
         drop((state, removed));
+    }
+
+    /// Like [`void`](Self::void), but leaves the entry as a stale copy.
+    pub fn expire(&self, key: &K, now: Time) {
+        let (hash, shard) = self.locate(key);
+        let mut state = shard.state.write();
+        if let Some(entry) = state.table.peek_mut(hash, key) {
+            entry.expire(now);
+        }
+        shard.count_void(&mut state, hash);
+        shard.count_change(&mut state);
     }
 
     /// Redis has no value for the key. That may be an invalidation whose push never came, so the

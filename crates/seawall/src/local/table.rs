@@ -448,6 +448,7 @@ mod tests {
             loaded_at: Time(0),
             fresh_until: Time(0),
             held: false,
+            version: Default::default(),
         };
         let entry = Entry::new(loaded, Time(0), Duration::ZERO, weight);
         table.insert(

@@ -117,6 +117,7 @@ impl OriginBuilder {
             budget: Mutex::new(Budget::new(self.limits)),
             changed: Default::default(),
             turnstiles: Default::default(),
+            audience: Default::default(),
         })))
     }
 }

@@ -11,8 +11,9 @@ pub(crate) use loan::Loan;
 pub(crate) use queue::{Job, Queue};
 
 use crate::{
-    Result,
+    Event, Result,
     clock::{Clock, Time},
+    event::Audience,
     stats::OriginStats,
 };
 use budget::{Budget, Denied};
@@ -38,6 +39,7 @@ pub struct Origin(Arc<Shared>);
 
 struct Shared {
     name: String,
+    audience: Audience,
     batch_size: usize,
     /// What a query for one key costs, in quarters.
     single_cost: u32,
@@ -57,6 +59,10 @@ impl Origin {
     /// How full the budget is.
     pub fn stats(&self) -> OriginStats {
         self.0.budget.lock().stats(&self.0.name)
+    }
+
+    pub(crate) fn audience(&self) -> &Audience {
+        &self.0.audience
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -79,6 +85,9 @@ impl Origin {
                 origin = self.0.name,
                 "the origin keeps failing; loads are refused until it answers"
             );
+            self.0.audience.tell(|| Event::BreakerOpened {
+                origin: self.0.name.clone(),
+            });
             self.0.changed.notify_waiters();
         }
     }

@@ -3,6 +3,7 @@
 use super::{
     Keyspace,
     link::{Call, Link, Reply, View},
+    packing::pack,
     random_id,
     record::Stamp,
     scripts,
@@ -44,6 +45,8 @@ pub(crate) enum Ending<'a> {
         stale_for: Duration,
     },
     Absent {
+        /// Empty, but for the version of its tags.
+        payload: &'a [u8],
         ttl: Duration,
     },
     /// Starts the fleet's back-off.
@@ -124,10 +127,12 @@ impl Claim {
                 ttl,
                 stale_for,
             } => ("value", payload, ttl, stale_for),
-            Ending::Absent { ttl } => ("absent", &[][..], ttl, none),
+            Ending::Absent { payload, ttl } => ("absent", payload, ttl, none),
             Ending::Failed => ("failed", &[][..], none, none),
             Ending::Unstorable => ("unstorable", &[][..], none, none),
         };
+        let packed = pack(payload);
+        let (how, payload) = packed.as_ref().map_or((how, payload), |it| ("packed", it));
         let fresh_until = self.at + ttl.as_millis() as i64;
         let life = (ttl + stale_for).as_millis().max(1);
         let mut request = Vec::with_capacity(80 + payload.len());

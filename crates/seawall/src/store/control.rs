@@ -5,7 +5,7 @@ use super::{
     link::{Call, Link, Reply},
     random_id, scripts,
 };
-use crate::{Mode, clock::Time};
+use crate::{Event, Mode, clock::Time};
 use parking_lot::Mutex;
 use std::{
     sync::atomic::{AtomicU8, Ordering::SeqCst},
@@ -62,7 +62,13 @@ impl Keyspace {
             self.change_log(|log| log.queue_clear());
         }
         self.tell(Notice::Cleared);
-        self.share().await
+        let outcome = self.share().await;
+        if outcome == Invalidation::Queued {
+            self.store.subscribers.tell(|| Event::ClearQueued {
+                cache: self.name.clone(),
+            });
+        }
+        outcome
     }
 
     pub async fn set_mode(&self, mode: Mode) -> Invalidation {

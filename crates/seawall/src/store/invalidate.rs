@@ -9,6 +9,7 @@ use super::{
     log::Position,
     scripts,
 };
+use crate::Event;
 use std::{
     sync::{Arc, atomic::Ordering::SeqCst},
     time::Duration,
@@ -56,6 +57,15 @@ impl Drop for Unconfirmed<'_> {
                 .change_log(|log| self.keys.iter().for_each(|key| log.queue(key.clone())));
         }
         self.keys.iter().for_each(|key| self.keyspace.void(key));
+        if self.keyspace.store.link.is_some() {
+            self.keyspace
+                .store
+                .subscribers
+                .tell(|| Event::InvalidationQueued {
+                    cache: self.keyspace.name.clone(),
+                    keys: self.keys.len(),
+                });
+        }
     }
 }
 
@@ -82,6 +92,29 @@ impl Keyspace {
                 return Invalidation::Queued;
             }
         }
+        Invalidation::Confirmed
+    }
+
+    /// Ends the key's freshness and keeps its value. The log holds only invalidations, so that is what
+    /// this becomes if Redis does not confirm it, or if a failover has it sent again.
+    pub async fn expire(&self, key: Arc<str>) -> Invalidation {
+        let mut unconfirmed = Unconfirmed {
+            keyspace: self,
+            keys: vec![key.clone()],
+        };
+        if let Some(link) = &self.store.link {
+            // Its confirmation must not stand for that of an invalidation that is pending.
+            let (sent, pending) = self.change_log(|log| (log.position(), log.blocks(&key)));
+            let (call, now) = (Call::new(key.to_string(), ""), self.store.clock.now());
+            if pending
+                || link.run_one(&scripts::EXPIRE, &[], call).await.is_none()
+                || !self.change_log(|log| log.confirm(&key, sent, now))
+            {
+                return Invalidation::Queued;
+            }
+        }
+        unconfirmed.keys.clear();
+        self.tell(Notice::Expired(self.spelling(&key)));
         Invalidation::Confirmed
     }
 

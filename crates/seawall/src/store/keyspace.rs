@@ -1,7 +1,7 @@
 //! Everything that this process knows about the keys under one cache name.
 
 use super::{Store, control::Control, holds::Holds, link::Link, log::Log};
-use crate::{CacheStats, Mode, Origin, Settings, clock::Time};
+use crate::{CacheStats, Mode, Origin, Settings, clock::Time, stats::HotKey};
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use std::{
@@ -20,6 +20,8 @@ pub(crate) enum Notice<'a> {
     Changed(&'a str),
     /// This process invalidated the key.
     Invalidated(&'a str),
+    /// This process ended the key's freshness, but not its use as a stale copy.
+    Expired(&'a str),
     /// Every key was invalidated.
     Cleared,
     /// Pushes may have been missed.
@@ -34,6 +36,7 @@ pub(crate) enum Notice<'a> {
 pub(crate) trait Member: Send + Sync {
     fn notice(&self, notice: Notice<'_>);
     fn stats(&self) -> CacheStats;
+    fn hot_keys(&self) -> Vec<HotKey>;
     fn origin(&self) -> &Origin;
 }
 
@@ -101,6 +104,7 @@ impl Keyspace {
         tokio::select! {
             () = self.follow_control(&link) => {}
             () = self.retry_log() => {}
+            () = self.report_hot_keys(&link) => {}
             () = retirement => {}
         }
     }

@@ -3,12 +3,15 @@
 
 mod claim;
 mod control;
+pub(crate) mod copy;
+mod heat;
 mod holds;
 mod inserts;
 mod invalidate;
 mod keyspace;
 pub(crate) mod link;
 mod log;
+pub(crate) mod packing;
 mod presence;
 pub(crate) mod record;
 mod scripts;
@@ -21,8 +24,9 @@ pub use invalidate::Invalidation;
 pub(crate) use keyspace::{Keyspace, Member, Notice};
 
 use crate::{
-    Settings,
+    Event, Settings,
     clock::{Clock, Time},
+    event::Subscribers,
 };
 use foldhash::fast::RandomState;
 use futures_util::future::join_all;
@@ -46,6 +50,7 @@ pub(crate) struct Store {
     pub clock: Clock,
     pub link: Option<Arc<Link>>,
     pub stop: CancellationToken,
+    pub subscribers: Subscribers,
     closed: AtomicBool,
     prefix: String,
     log_limit: usize,
@@ -66,6 +71,7 @@ impl Store {
             link: link.map(|config| Link::new(config, clock.clone(), store.clone(), stop.clone())),
             clock,
             stop,
+            subscribers: Subscribers::new(),
             closed: AtomicBool::new(false),
             prefix,
             log_limit,
@@ -172,6 +178,10 @@ impl Events for Store {
         self.route_push(redis_key);
     }
 
+    fn report(&self, event: Event) {
+        self.subscribers.tell(|| event);
+    }
+
     fn flushed(&self) {
         let keyspaces = self.keyspaces();
         self.begin_refill(&keyspaces);
@@ -214,7 +224,7 @@ impl Events for Store {
 }
 
 /// Never zero. From the system's generator, so that a forked or seeded process draws its own.
-fn random_id() -> u64 {
+pub(crate) fn random_id() -> u64 {
     let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
     (high ^ low).max(1)
 }

@@ -6,7 +6,8 @@
 //! PAYLOAD
 //! ```
 //!
-//! `KIND` is `empty`, `value` or `absent`. Times are Redis's, in milliseconds. `TOKEN` is `-` while
+//! `KIND` is `empty`, `value`, `packed` (a compressed value) or `absent`. In a cache with tags the
+//! payload starts with their version. Times are Redis's, in milliseconds. `TOKEN` is `-` while
 //! nobody is loading, and `TRIES` is 0 while the last load's failure is backed off. `HOLDS` is `-`,
 //! or `ID@END` pairs, earliest first, joined by commas.
 
@@ -42,10 +43,17 @@ pub(crate) struct Record<'a> {
     pub held_until: Option<Time>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Kind {
+    Value,
+    Packed,
+    Absent,
+}
+
 #[derive(Debug, PartialEq)]
 pub(crate) struct Stored<'a> {
-    /// `None` if the key is absent.
-    pub payload: Option<&'a [u8]>,
+    pub kind: Kind,
+    pub payload: &'a [u8],
     /// Tells a claim which value it is to replace.
     pub id: i64,
     pub loaded_at: Time,
@@ -115,15 +123,17 @@ fn parse<'a>(mut fields: Fields<'a>, stamp: Stamp, view: &View) -> Option<Conten
             ..Record::default()
         }));
     }
-    let stored = |payload| Stored {
-        payload,
+    let stored = |kind| Stored {
+        kind,
+        payload: fields.0,
         id: loaded_at,
         loaded_at: view.local(loaded_at),
         fresh_until: view.local(fresh_until),
     };
     let stored = match kind {
-        b"value" => Some(stored(Some(fields.0))),
-        b"absent" => Some(stored(None)),
+        b"value" => Some(stored(Kind::Value)),
+        b"packed" => Some(stored(Kind::Packed)),
+        b"absent" => Some(stored(Kind::Absent)),
         _ => None,
     };
     let lease = token.map(|token| Lease {
@@ -217,7 +227,8 @@ mod tests {
         let held_until = Some(at(130));
         let whole = Content::Record(Record {
             stored: Some(Stored {
-                payload: Some(b"{}"),
+                kind: Kind::Value,
+                payload: b"{}",
                 id: 100,
                 loaded_at: at(50),
                 fresh_until: at(150),
@@ -268,7 +279,7 @@ mod tests {
             let content = read(Some(&bytes), STAMP, &view(None, offset));
             prop_assert_eq!(content == Content::Foreign, !is_record(&bytes));
             if let Content::Record(Record { stored: Some(stored), .. }) = content {
-                prop_assert!(bytes.ends_with(stored.payload.unwrap_or_default()));
+                prop_assert!(bytes.ends_with(stored.payload));
             }
         }
     }

@@ -21,6 +21,9 @@ macro_rules! script {
 script!(CLAIM, "", "record", "claim");
 script!(FILL, "", "record", "fill");
 script!(INVALIDATE, "allow-oom", "record", "invalidate");
+script!(EXPIRE, "allow-oom", "record", "expire");
+script!(HEAT, "allow-oom", "heat");
+script!(COPY, "", "copy");
 script!(CONTROL, "allow-oom", "control");
 script!(PRESENCE, "allow-oom", "presence");
 script!(ANNOUNCE, "allow-oom", "stream", "announce");

@@ -47,6 +47,8 @@ async fn exercise(pair: &Pair) {
     until("the filter answers", answers).await;
     assert_eq!(strict.invalidate(&900).await, Invalidation::Confirmed);
 
+    assert_eq!(prices.expire(&1).await, Invalidation::Confirmed);
+    prices.fleet_hot_keys().await.unwrap();
     assert_eq!(prices.clear().await, Invalidation::Confirmed);
     assert_eq!(prices.set_mode(Mode::Normal).await, Invalidation::Confirmed);
 }

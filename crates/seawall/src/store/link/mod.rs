@@ -18,7 +18,7 @@ pub(crate) use read::{PendingRead, Reading};
 pub(crate) use script::{Call, Reply, Script};
 
 use crate::{
-    Result,
+    Event, Result,
     clock::{Clock, Time},
     stats::{Count, NodeStats},
 };
@@ -38,6 +38,8 @@ pub(crate) trait Events: Send + Sync {
     /// A tracked key was written, deleted, evicted or expired.
     fn changed(&self, redis_key: &[u8]);
     fn flushed(&self);
+    /// For the instance's subscribers.
+    fn report(&self, event: Event);
     /// Writes that were confirmed may be lost. Comes before the new primary is used.
     fn era_ended(&self);
     /// Pushes may have been missed. Comes before a new connection is used, so that no reply on it

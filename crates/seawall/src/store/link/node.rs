@@ -13,7 +13,7 @@ use super::{
     gather::{self, Want},
     session::Session,
 };
-use crate::stats::NodeStats;
+use crate::{Event, stats::NodeStats};
 use arc_swap::ArcSwapOption;
 use parking_lot::Mutex;
 use redis::ServerError;
@@ -120,6 +120,9 @@ impl Node {
         self.context.tell(|events| events.connecting());
         self.session.store(Some(session.clone()));
         self.context.tell(|events| events.connected(new_era));
+        let address = self.address.clone();
+        self.context
+            .tell(|events| events.report(Event::RedisConnected { address }));
         self.first_attempt.set(Ok(())).ok();
 
         let heartbeats = async {
@@ -132,6 +135,9 @@ impl Node {
         };
         session.broken.run_until_cancelled::<_>(heartbeats).await;
         self.session.store(None);
+        let address = self.address.clone();
+        self.context
+            .tell(|events| events.report(Event::RedisAway { address }));
     }
 
     fn warn_of_refusals(&self, session: &Session) {

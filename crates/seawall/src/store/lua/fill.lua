@@ -1,7 +1,7 @@
 -- The Token rule, second half: end a claim, if the record still carries its token.
 --
--- Per key: 'HOW TOKEN LOADED_AT FRESH_UNTIL LIFE\nPAYLOAD', where HOW is 'value', 'absent',
--- 'failed' or 'unstorable'. Result: 1 if accepted, else 0.
+-- Per key: 'HOW TOKEN LOADED_AT FRESH_UNTIL LIFE\nPAYLOAD', where HOW is 'value', 'packed',
+-- 'absent', 'failed' or 'unstorable'. Result: 1 if accepted, else 0.
 
 -- The keys of one claim mostly have the same record, which is parsed once and left as it is.
 local parsed, filled = {}, blank()
