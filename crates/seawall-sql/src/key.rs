@@ -96,7 +96,7 @@ impl Part {
         format!("{before}{}{after}", dialect.placeholder(number))
     }
 
-    fn canonical<'a>(&self, text: &'a str) -> Result<Cow<'a, str>> {
+    pub(crate) fn canonical<'a>(&self, text: &'a str) -> Result<Cow<'a, str>> {
         let same_or_new = |canonical: &str| match canonical == text {
             true => Cow::Borrowed(text),
             false => Cow::Owned(canonical.into()),

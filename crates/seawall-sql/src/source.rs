@@ -79,6 +79,14 @@ impl Source {
         self.0.key.canonical(text)
     }
 
+    /// The same for the part of a key that is at `place`.
+    ///
+    /// # Panics
+    /// If the key has no such part.
+    pub fn canonical_part<'a>(&self, place: usize, text: &'a str) -> Result<Cow<'a, str>> {
+        self.0.key.parts[place].canonical(text)
+    }
+
     /// Changes with the database, the query or its columns, and not with the database's address.
     pub fn fingerprint(&self) -> u64 {
         self.0.fingerprint

@@ -5,6 +5,7 @@ mod check;
 mod demo;
 mod doctor;
 mod drop_slot;
+mod hot_keys;
 mod init;
 mod mode;
 mod serve;
@@ -40,6 +41,8 @@ pub enum Command {
     Mode(mode::Arguments),
     /// Remove a PostgreSQL replication slot that no gateway will read again
     DropSlot(drop_slot::Arguments),
+    /// Show the keys that the fleet reads most
+    HotKeys(hot_keys::Arguments),
 }
 
 /// How a command that could run came out.
@@ -66,6 +69,7 @@ impl Command {
             Self::Doctor(arguments) => doctor::run(arguments).await,
             Self::Mode(arguments) => mode::run(arguments).await,
             Self::DropSlot(arguments) => drop_slot::run(arguments).await,
+            Self::HotKeys(arguments) => hot_keys::run(arguments).await,
         }
     }
 }

@@ -1,5 +1,6 @@
 //! One `[cache.NAME]` section.
 
+use std::num::NonZeroU16;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
@@ -29,6 +30,8 @@ pub struct Cache {
     pub(super) inserts_announced: bool,
     pub fallback: Option<Json>,
     pub pinned: Option<Pinned>,
+    pub copies: Option<NonZeroU16>,
+    tag: Option<String>,
 
     ttl: Option<Time>,
     jitter: Option<f64>,
@@ -97,10 +100,20 @@ impl Cache {
         })
     }
 
+    /// Which part of the key is its tag.
+    pub fn tag_place(&self) -> Option<usize> {
+        let tag = self.tag.as_ref().filter(|_| self.key.0.len() > 1)?;
+        self.key.0.iter().position(|column| column == tag)
+    }
+
     /// Finds the mistakes that show without a database.
     pub(super) fn check(&self) -> Result<()> {
         _ = self.declaration()?;
         self.settings().check()?;
+        ensure!(
+            self.tag.is_some() == self.tag_place().is_some(),
+            "`tag` names one of the columns of a `key` that has several"
+        );
         ensure!(
             self.filter.is_none() || self.table.is_some() || self.keys_from.is_some(),
             "`filter` on a query cache needs `keys_from`, a query that lists every key"

@@ -102,6 +102,7 @@ pub struct Redis {
     pub keep_after_failover: bool,
     pub invalidation_log: Option<NonZeroUsize>,
     pub root_certificates: Option<PathBuf>,
+    pub copies_url: Option<Secret>,
 }
 
 #[derive(Debug, Deserialize, PartialEq)]

@@ -8,7 +8,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use seawall::{Cache, Lookup, Origin, Seawall, SeawallBuilder};
+use seawall::key::split;
+use seawall::{Cache, CacheBuilder, Copies, Lookup, Origin, Seawall, SeawallBuilder};
 use seawall_sql::{Database, Row, RowKey, Source};
 
 use crate::config::{self, Config, Filter, Pinned, With};
@@ -24,6 +25,8 @@ pub struct Gateway {
     pub generation: u64,
     pub wall: Seawall,
     pub feed: Option<Arc<seawall_feed::Feed>>,
+    /// Where copies of hot keys go.
+    copies: Seawall,
     database: Database,
     origin: Origin,
     caches: BTreeMap<String, Arc<Served>>,
@@ -49,6 +52,7 @@ impl Gateway {
         let (wall, database) = tokio::try_join!(open_wall(&config), open_database(&config))?;
         let origin = config.origin.budget()?;
         let gateway = Self {
+            copies: open_copies(&config, &wall).await?,
             config,
             generation: 0,
             wall,
@@ -87,6 +91,7 @@ impl Gateway {
         };
         let (generation, wall) = (self.generation + 1, self.wall.clone());
         let gateway = Self {
+            copies: self.copies.clone(),
             config,
             generation,
             wall,
@@ -151,6 +156,14 @@ impl Gateway {
             .builder(&self.wall, name, settings)
             .origin(&self.origin)
             .pinned(pinned.clone())
+            .with(config.copies, |builder, count| {
+                builder.copies(
+                    Copies::new(count.get())
+                        .keys(pinned.clone())
+                        .on(&self.copies),
+                )
+            })
+            .with(config.tag_place(), tag_by_part)
             .with(fallback.transpose()?, |builder, row| {
                 builder.fallback(move |_| row.clone())
             })
@@ -191,13 +204,9 @@ pub async fn open_wall(config: &Config) -> Result<Seawall> {
     let Some(redis) = &config.redis else {
         return Ok(Seawall::local());
     };
-    let certificates = redis.root_certificates.as_ref().map(|path| {
-        std::fs::read(config.folder.join(path))
-            .with_context(|| format!("[redis]: cannot read root_certificates {}", path.display()))
-    });
+
     let sentinels = redis.sentinels.iter().map(|address| address.reveal());
-    let builder = Seawall::builder()
-        .prefix(&redis.prefix)
+    let builder = any_redis(config, redis)?
         .keep_after_failover(redis.keep_after_failover)
         .with(redis.url.as_ref(), |builder, url| {
             builder.redis(url.reveal())
@@ -205,12 +214,36 @@ pub async fn open_wall(config: &Config) -> Result<Seawall> {
         .with(redis.master.as_ref(), |builder, master| {
             builder.sentinels(sentinels, master)
         })
-        .with(redis.timeout, |builder, time| builder.redis_timeout(time.0))
         .with(redis.invalidation_log, |builder, keys| {
             builder.invalidation_log(keys.get())
-        })
-        .with(certificates.transpose()?, SeawallBuilder::root_certificates);
+        });
     builder.connect().await.context("[redis]")
+}
+
+async fn open_copies(config: &Config, wall: &Seawall) -> Result<Seawall> {
+    let Some(
+        redis @ config::Redis {
+            copies_url: Some(url),
+            ..
+        },
+    ) = &config.redis
+    else {
+        return Ok(wall.clone());
+    };
+    let builder = any_redis(config, redis)?.redis(url.reveal());
+    builder.connect().await.context("[redis] copies_url")
+}
+
+/// The settings that the Redis for records and the one for copies share.
+fn any_redis(config: &Config, redis: &config::Redis) -> Result<SeawallBuilder> {
+    let certificates = redis.root_certificates.as_ref().map(|path| {
+        std::fs::read(config.folder.join(path))
+            .with_context(|| format!("[redis]: cannot read root_certificates {}", path.display()))
+    });
+    Ok(Seawall::builder()
+        .prefix(&redis.prefix)
+        .with(redis.timeout, |builder, time| builder.redis_timeout(time.0))
+        .with(certificates.transpose()?, SeawallBuilder::root_certificates))
 }
 
 /// For commands that are of no use without Redis.
@@ -231,14 +264,20 @@ pub async fn open_plain_cache(
 ) -> Result<(Seawall, Cache<RowKey, Row>)> {
     let wall = open_wall(config).await?;
     require_redis(&wall)?;
-    let settings = config.cache(name)?.settings();
+    let declared = config.cache(name)?;
+    let settings = declared.settings();
     let loader = source.loader(settings.settle);
     let cache = source
         .builder(&wall, name, settings)
         .origin(&config.origin.budget()?)
+        .with(declared.tag_place(), tag_by_part)
         .loader(loader);
     cache.ready().await;
     Ok((wall, cache))
+}
+
+fn tag_by_part(builder: CacheBuilder<RowKey, Row>, place: usize) -> CacheBuilder<RowKey, Row> {
+    builder.tags(move |key| split(key.as_str()).nth(place).map(String::from))
 }
 
 pub async fn open_database(config: &Config) -> Result<Database> {

@@ -39,6 +39,13 @@ pub async fn set_mode(
     Ok(status(target.served.cache.set_mode(mode).await))
 }
 
+/// `GET /admin/CACHE/hot-keys`
+pub async fn hot_keys(target: Target) -> Json<Value> {
+    let cache = &target.served.cache;
+    let fleet = cache.fleet_hot_keys().await.ok();
+    Json(json!({ "process": cache.stats().hot_keys, "fleet": fleet }))
+}
+
 /// `GET /`
 pub async fn index(State(shared): State<Arc<Shared>>) -> Json<Value> {
     let caches: Vec<_> = shared

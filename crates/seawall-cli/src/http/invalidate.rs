@@ -48,6 +48,17 @@ pub async fn hold(target: Target) -> Result<Json<Value>, Problem> {
     Ok(Json(json!({ "id": id.to_string(), "expires_in": seconds })))
 }
 
+/// `POST /v1/CACHE/KEY/expire`
+pub async fn expire(target: Target) -> Result<StatusCode, Problem> {
+    Ok(status(target.served.cache.expire(&target.key()?).await))
+}
+
+/// `DELETE /admin/CACHE/tags/TAG`
+pub async fn tag(target: Target) -> Result<StatusCode, Problem> {
+    let outcome = target.served.cache.invalidate_tag(&target.tag()?).await;
+    outcome.map(status).map_err(Problem::invalid)
+}
+
 /// `POST /admin/CACHE/clear`
 pub async fn clear(target: Target) -> StatusCode {
     status(target.served.cache.clear().await)

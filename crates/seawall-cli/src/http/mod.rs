@@ -15,7 +15,7 @@ use axum::Router;
 use axum::body::Body;
 use axum::http::{Method, Request};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
+use axum::routing::{delete, get, post};
 use hyper::body::Incoming;
 use hyper::service::Service;
 use hyper_util::service::TowerToHyperService;
@@ -32,6 +32,9 @@ pub fn routes(shared: &Arc<Shared>) -> Routes {
         .route("/v1/{cache}", get(read::many).delete(invalidate::many))
         .route("/v1/{cache}/{key}", get(read::routed).delete(invalidate::one))
         .route("/v1/{cache}/{key}/hold", post(invalidate::hold).delete(invalidate::one))
+        .route("/v1/{cache}/{key}/expire", post(invalidate::expire))
+        .route("/admin/{cache}/tags/{tag}", delete(invalidate::tag))
+        .route("/admin/{cache}/hot-keys", get(admin::hot_keys))
         .route("/admin/{cache}/clear", post(invalidate::clear))
         .route("/admin/{cache}/mode", get(admin::mode).put(admin::set_mode))
         .route("/", get(admin::index))

@@ -40,6 +40,19 @@ impl Target {
         key(&self.served, segment(&self.uri, 3))
     }
 
+    /// The tag in the path's fourth segment, spelled as it is in keys.
+    pub fn tag(&self) -> Result<String, Problem> {
+        let Served { config, source, .. } = &*self.served;
+        let place = config
+            .tag_place()
+            .ok_or_else(|| Problem::invalid("this cache's config sets no `tag`"))?;
+        let text = decode(segment(&self.uri, 4))?;
+        source
+            .canonical_part(place, &text)
+            .map(String::from)
+            .map_err(Problem::invalid)
+    }
+
     /// The values of the one parameter that a route takes. Any other is a mistake: ignoring a
     /// misspelt `key` would lose an invalidation.
     pub fn parameter(&self, name: &str) -> Result<Vec<String>, Problem> {

@@ -1,7 +1,7 @@
 //! Several gateways that share a Redis.
 
 use futures_util::future::join_all;
-use seawall_rig::{Cluster, Redis, Sentinel};
+use seawall_rig::{Cluster, Redis, Sentinel, until};
 
 use crate::harness::{Gateway, PRODUCT, Shop, priced, product, redis_section, redis_section_at};
 
@@ -116,4 +116,68 @@ async fn tls_trusts_the_certificates_that_the_config_names() {
         &format!("{}root_certificates = \"ca.pem\"\n", redis_section(&redis)),
     )
     .await;
+}
+
+#[tokio::test]
+async fn a_hot_key_shows_over_http_and_in_the_command_and_a_pinned_one_is_copied() {
+    let shop = Shop::new().await;
+    let (redis, spare) = (Redis::start().await.unwrap(), Redis::start().await.unwrap());
+    let section = format!(
+        "{}copies_url = \"{}\"\n",
+        redis_section(&redis),
+        spare.url()
+    );
+    let gateway = shop
+        .serve(&format!(
+            "{section}{PRODUCT}copies = 2\npinned = [7]\nlocal_ttl = \"1s\""
+        ))
+        .await;
+    shop.run("hot-keys").await.expect(0, &["No key of product"]);
+    let read = format!("MGET{}", " product:7".repeat(500));
+    let traffic = async {
+        loop {
+            gateway.connect().await.ask(&read).await;
+        }
+    };
+    let shows = until("it shows and is copied", || async {
+        let hot = gateway.get("/admin/product/hot-keys").await.json();
+        ["process", "fleet"]
+            .iter()
+            .all(|of| hot[of][0]["key"] == "7")
+            && shop.run("hot-keys").await.stdout.contains("  product:7\n")
+            && spare.cmd::<u8>(&["DBSIZE"]).await > 0
+    });
+    tokio::select! {
+        () = shows => {}
+        never = traffic => never,
+    }
+}
+
+#[tokio::test]
+async fn a_tag_in_any_spelling_and_an_expiry_reach_both_gateways() {
+    let (shop, redis) = (Shop::new().await, Redis::start().await.unwrap());
+    let offer = "[cache.offer]\ntable = \"products\"\nkey = [\"name\", \"id\"]\ncolumns = [\"price\"]\n\
+                 ttl = \"1h\"\nlocal_ttl = \"1h\"\ndeadline = \"1m\"\n";
+    let gateways = pair(
+        &shop,
+        &format!("{}{offer}tag = \"id\"\n", redis_section(&redis)),
+    )
+    .await;
+    until_both_serve(&gateways, &product(7)).await;
+    let path = "/v1/offer/product%207:7";
+    assert_eq!(gateways[1].get(path).await.json()["price"], 700);
+    shop.set_price(7, 1).await;
+    for (request, status) in [
+        ("DELETE /admin/offer/tags/007", 204),
+        ("DELETE /admin/offer/tags/seven", 400),
+        ("DELETE /admin/product/tags/7", 400),
+        ("POST /v1/product/7/expire", 204),
+    ] {
+        assert_eq!(gateways[0].send(request).await.status, status, "{request}");
+    }
+    until_both_serve(&gateways, &priced(7, 1)).await;
+    assert_eq!(gateways[1].get(path).await.json()["price"], 1);
+
+    shop.configure(&format!("{PRODUCT}tag = \"price\""));
+    shop.run("check").await.expect(2, &["`tag` names one of"]);
 }
