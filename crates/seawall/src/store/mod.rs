@@ -42,8 +42,9 @@ use std::{
 };
 use tokio_util::sync::CancellationToken;
 
-/// How long the origin's batches stay paced after Redis has come back without its records.
-const REFILL: Duration = Duration::from_secs(5);
+/// How long the origin's batches stay paced after Redis has come back without its records. Misses
+/// stay frequent for tens of seconds, so an earlier end would send the origin a second wave.
+const REFILL: Duration = Duration::from_secs(60);
 
 /// One process's side of Redis. Without a link it still keeps holds and routes invalidations.
 pub(crate) struct Store {
