@@ -16,7 +16,7 @@ pub struct Settings {
     /// go unnoticed. Without Redis, L1 lives for `ttl`. Default 5 seconds.
     pub local_ttl: Duration,
     /// How long "no such key" is fresh; never longer than `ttl`, and 1 second at most while more
-    /// than 100 new absent keys arrive a second. Default 10 seconds.
+    /// than 100 new absent keys arrive a second, or less past 500. Default 10 seconds.
     pub absent_ttl: Duration,
     /// How long past its TTL a value may be served, marked stale, when the origin fails, is slow or
     /// is refused. Zero forbids it. Default 5 minutes.

@@ -13,13 +13,16 @@ use crate::{
     local::{Loaded, Ticket},
     origin::{Outcome, Permit},
     settings::LONGEST,
-    store::{Claim, Claimed, Ending, Replace, link::View},
+    store::{
+        Claim, Claimed, Ending, Replace,
+        link::{Link, View},
+    },
 };
 use std::{pin::pin, sync::Arc, time::Duration};
 
 const WARN_AT_BYTES: usize = 100_000;
-/// How long an absent key lives during a flood.
-const FLOOD_ABSENT_TTL: Duration = Duration::from_secs(1);
+/// Allows for the error in our reading of Redis's clock.
+const SWEEP_AFTER: Duration = Duration::from_millis(20);
 /// A loader keeps its permit past `load_timeout`, since the origin may still be at work. After this
 /// many timeouts it is dropped, so that calls that will never return cannot close the origin for good.
 pub(super) const ABANDON_AFTER: u32 = 10;
@@ -181,6 +184,18 @@ impl<K: Key, V: Send + Sync + 'static> Core<K, V> {
         let Some(link) = self.link().filter(|_| !calls.is_empty()) else {
             return;
         };
+        if self.flood.is_on(began) {
+            self.sweep(
+                link,
+                offers.iter().filter_map(|(load, ready, _)| {
+                    let loaded = &ready.as_ref().ok()?.loaded;
+                    loaded
+                        .value
+                        .is_none()
+                        .then(|| (load.redis_key.clone(), loaded.fresh_until))
+                }),
+            );
+        }
         for ((load, ready, ticket), result) in offers
             .into_iter()
             .zip(self.keyspace.fill(link, &calls).await)
@@ -194,6 +209,23 @@ impl<K: Key, V: Send + Sync + 'static> Core<K, V> {
                 ),
             }
         }
+    }
+
+    /// Reads a flood's records just after they end, which makes Redis free them. Left to itself it
+    /// lets tens of thousands of dead keys pile up, and evicts live ones to make room.
+    fn sweep(&self, link: &Link, records: impl Iterator<Item = (String, Time)>) {
+        let (keys, ends): (Vec<_>, Vec<_>) = records.unzip();
+        let Some(last) = ends.into_iter().max() else {
+            return;
+        };
+        let store = self.keyspace.store.clone();
+        link.spawn(async move {
+            store.clock.sleep_until(last + SWEEP_AFTER).await;
+            if let Some(link) = &store.link {
+                keys.into_iter()
+                    .for_each(|key| drop(link.begin_read(key, false)));
+            }
+        });
     }
 
     fn land_direct(&self, load: Load<K, V>, ready: Result<Ready<V>>, began: Time) {
@@ -293,7 +325,12 @@ impl<K: Key, V: Send + Sync + 'static> Core<K, V> {
             .longest_ttl(value.is_some())
             .min(match (&value, &self.hooks.ttl_from) {
                 (Some(value), Some(ttl_from)) => ttl_from(value),
-                (None, _) if self.flood.is_on(loaded_at) => FLOOD_ABSENT_TTL,
+                // A key that is asked for again has one record, so it is no threat to Redis.
+                (None, _) if self.flood.is_on(loaded_at) => self.flood.absent_ttl(
+                    self.local.has(&load.flight.key),
+                    loaded_at,
+                    self.clock.now(),
+                ),
                 _ => LONGEST,
             });
         let ttl = ttl.mul_f64(1.0 - self.settings.jitter * fastrand::f64());

@@ -1,8 +1,11 @@
 //! Floods of keys that do not exist.
 
-use crate::scene::*;
-use seawall::Origin;
-use seawall_rig::until;
+use crate::{
+    scene::*,
+    shop::{LONG, Shop},
+};
+use seawall::{Origin, Seawall};
+use seawall_rig::{Redis, until};
 use std::{cell::Cell, time::Duration};
 
 #[tokio::test]
@@ -48,4 +51,36 @@ async fn a_flood_is_read_untracked_and_a_value_found_in_it_is_still_pushed() {
     scene.shop.set(id.get(), 7);
     b.invalidate(&id.get()).await;
     all_read(&[&a], id.get(), Some(7)).await;
+}
+
+#[tokio::test]
+async fn a_floods_records_are_freed_without_waiting_for_redis_to_find_them() {
+    // A Redis that never looks for expired keys by itself.
+    let redis = Redis::builder()
+        .config("enable-debug-command local")
+        .start()
+        .await
+        .unwrap();
+    redis.cmd::<()>(&["DEBUG", "SET-ACTIVE-EXPIRE", "0"]).await;
+    let wall = Seawall::builder().redis(redis.url()).redis_timeout(LONG);
+    let prices = Shop::default().cache(&wall.connect().await.unwrap());
+
+    // On a slow machine some keys arrive outside a flood, and those live long.
+    let mut ids = 0..;
+    let freed = async || {
+        redis
+            .info("expired_keys")
+            .await
+            .unwrap()
+            .parse::<u32>()
+            .unwrap()
+    };
+    until("Redis has freed a flood's records", || {
+        let (flood, freed) = (
+            prices.get_many(Vec::from_iter(ids.by_ref().take(200))),
+            freed(),
+        );
+        async { flood.await.is_ok() && freed.await >= 200 }
+    })
+    .await;
 }
