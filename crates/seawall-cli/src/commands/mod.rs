@@ -4,6 +4,7 @@ mod audit;
 mod check;
 mod demo;
 mod doctor;
+mod drill;
 mod drop_slot;
 mod hot_keys;
 mod init;
@@ -43,6 +44,8 @@ pub enum Command {
     DropSlot(drop_slot::Arguments),
     /// Show the keys that the fleet reads most
     HotKeys(hot_keys::Arguments),
+    /// Replay incidents against plain cache-aside, the careful recipe and seawall
+    Drill(drill::Arguments),
 }
 
 /// How a command that could run came out.
@@ -70,6 +73,7 @@ impl Command {
             Self::Mode(arguments) => mode::run(arguments).await,
             Self::DropSlot(arguments) => drop_slot::run(arguments).await,
             Self::HotKeys(arguments) => hot_keys::run(arguments).await,
+            Self::Drill(arguments) => drill::run(arguments).await,
         }
     }
 }

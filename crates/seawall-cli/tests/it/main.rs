@@ -2,6 +2,7 @@
 
 mod clients;
 mod commands;
+mod drill;
 mod feeds;
 mod fleet;
 mod harness;
