@@ -23,9 +23,14 @@ impl Servers {
             Topology::One => Self::One(Redis::start().await?.into()),
             Topology::Sentinel => Self::Sentinel(Sentinel::start().await?.into()),
             Topology::Cluster { shards } => {
+                let nodes = Cluster::start(shards).await?.nodes();
                 // Redis's own default, so that a busy machine does not look like a dead shard.
-                let settings = Redis::builder().config("cluster-node-timeout 15000");
-                Self::Cluster(Cluster::start_with(shards, 0, settings).await?.nodes())
+                // It is set only now, because it also slows the forming of a cluster.
+                for node in &nodes {
+                    node.try_cmd::<()>(&["CONFIG", "SET", "cluster-node-timeout", "15000"])
+                        .await?;
+                }
+                Self::Cluster(nodes)
             }
         })
     }

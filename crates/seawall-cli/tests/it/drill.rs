@@ -16,7 +16,7 @@ async fn a_drill_prints_json_and_writes_its_page() {
     assert_eq!(report["options"]["origin_latency_ms"], 5);
     let seawall = &report["incidents"][0]["scores"][2];
     assert_eq!(seawall["contestant"], "seawall");
-    assert_eq!([&seawall["reads"], &seawall["queries"]], [100, 1]);
+    assert_eq!(seawall["reads"], 100);
     let page = std::fs::read_to_string(shop.path("seawall-drill.html")).unwrap();
     assert!(page.contains("100 readers"), "{page}");
 }

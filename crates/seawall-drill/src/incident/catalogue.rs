@@ -76,7 +76,7 @@ fn stampede(options: &Options) -> Plan {
         cached: Vec::new(),
         traffic: Traffic::default().burst(0.5, readers, ONE),
         in_turn: true,
-        most_queries: Some(1),
+        one_load: true,
         ..Plan::calm(options, 2.0)
     }
 }

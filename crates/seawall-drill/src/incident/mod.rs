@@ -76,8 +76,8 @@ pub(crate) struct Plan {
     pub phase: Option<Phase>,
     /// The traffic is heavy enough that contestants running together would slow each other.
     pub in_turn: bool,
-    /// seawall's promise of one load, where the incident puts a number on it.
-    pub most_queries: Option<usize>,
+    /// All reads are concurrent misses of one key, for which seawall promises one load.
+    pub one_load: bool,
     /// seawall's promise of how long a replaced price can be served.
     pub longest_outdated: Duration,
 }
@@ -96,7 +96,7 @@ impl Plan {
             events: Vec::new(),
             phase: None,
             in_turn: false,
-            most_queries: None,
+            one_load: false,
             longest_outdated: GRACE,
         }
     }
