@@ -36,7 +36,7 @@ pub struct Score {
     pub wrong: usize,
     /// Answers that denied a product that exists, or gave another.
     pub false_rows: usize,
-    /// The longest after its replacement that a price was served.
+    /// The longest after its replacement that a price was served without being marked as stale.
     pub longest_outdated_ms: f64,
     /// The median time from when a read was due until its answer or error.
     pub p50_ms: f64,
@@ -65,7 +65,10 @@ impl Score {
             |test: fn(&Sample) -> bool| samples.iter().filter(|sample| test(sample)).count();
         let took =
             |share| milliseconds(percentile(samples.iter().map(|sample| sample.took), share));
-        let outdated = samples.iter().filter_map(|sample| sample.outdated_by);
+        let fresh = samples
+            .iter()
+            .filter(|sample| sample.source != Some(Source::Stale));
+        let outdated = fresh.filter_map(|sample| sample.outdated_by);
         let steps = (plan.seconds / STEP.as_secs_f64()).round() as usize;
         let per_second = (1000 / STEP.as_millis()) as usize;
         let mut load = queries_per(STEP, queries, start);
@@ -121,6 +124,13 @@ impl Score {
                 format!(
                     "fresh answers: a price was served {outdated:.0} ms after it changed, and the limit is {allowed} ms"
                 ),
+            ),
+            (
+                // Where every invalidation is confirmed, a mark does not excuse an old price.
+                plan.longest_outdated == GRACE
+                    && outdated <= allowed
+                    && self.wrong > self.false_rows,
+                "stale is honest: an invalidated price was served as stale".to_owned(),
             ),
             (
                 self.false_rows > 0,
@@ -190,6 +200,11 @@ mod tests {
             ..RIGHT
         };
         assert_eq!(judge(&[RIGHT, outdated(GRACE)], &[32]).1, [""; 0]);
+        let marked = Sample {
+            source: Some(Source::Stale),
+            ..outdated(GRACE * 2)
+        };
+        assert_eq!(judge(&[marked], &[]).1, ["stale is honest"]);
         assert_eq!(judge(&[RIGHT], &[1, 1]).1, ["one load"]);
         assert_eq!(judge(&[RIGHT], &[33]).1, ["budget"]);
         assert_eq!(judge(&[outdated(GRACE * 2)], &[]).1, ["fresh answers"]);

@@ -69,10 +69,16 @@ impl Replay {
 }
 
 fn limit(contestant: Contestant, usage: &Usage) -> String {
+    let advice = match usage.machine {
+        0.8.. => {
+            " The instances starved each other of CPU, so this run measures the machine: try a lower rate."
+        }
+        _ => "",
+    };
     format!(
         "For {}, the tightest limit is {}. In use: {:.0}% of this machine's CPU, {:.0}% of the database, \
          {:.0}% of a core on the busiest shard, and {} Redis connections. \
-         Redis looked up {} keys, {:.0}% of them on one shard.",
+         Redis looked up {} keys, {:.0}% of them on one shard.{advice}",
         contestant.name(),
         usage.tightest(),
         usage.machine * 100.0,
