@@ -17,10 +17,16 @@
 //! assert!(text.contains(r#"seawall_reads_total{cache="name",source="origin"} 1"#));
 //! # Ok(()) }
 //! ```
+//!
+//! Register a [`Servers`] too for Redis's own figures.
 
-use crate::stats::{CacheStats, NodeStats, OriginStats};
+mod servers;
+
+pub use servers::{ServerStats, Servers};
+
+use crate::stats::{CacheStats, Histogram, NodeStats, OriginStats};
 use crate::{Mode, Seawall};
-use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
+use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
 use std::{collections::BTreeMap, fmt};
 
@@ -58,10 +64,13 @@ type Metric<T> = (&'static str, MetricType, &'static str, Read<T>);
 
 enum Read<T> {
     One(fn(&T) -> u64),
+    /// No sample where there is no figure.
+    Reported(fn(&T) -> Option<u64>),
+    Timed(fn(&T) -> &Histogram),
     /// One sample for each value of a second label.
     By(&'static str, fn(&T) -> Vec<(&'static str, u64)>),
 }
-use Read::{By, One};
+use Read::{By, One, Reported, Timed};
 
 #[rustfmt::skip]
 const CACHE: &[Metric<CacheStats>] = &[
@@ -76,6 +85,9 @@ const CACHE: &[Metric<CacheStats>] = &[
     ("mode", Gauge, "1 for the position of the degrade switch", By("mode", |c| {
         Mode::ALL.map(|mode| (mode.name(), u64::from(mode == c.mode))).into()
     })),
+    ("miss_seconds", MetricType::Histogram, "Time taken by reads that missed process memory", Timed(|c| &c.miss_latency)),
+    ("origin_query_seconds", MetricType::Histogram, "Time taken by queries", Timed(|c| &c.query_latency)),
+    ("largest_value_bytes", Gauge, "The largest recent value, if it is 10 KB or more", One(|c| c.big_keys.first().map_or(0, |big| big.bytes))),
     ("origin_queries", Counter, "Queries that loaded keys", One(|c| c.origin_queries)),
     ("origin_keys", Counter, "Keys in those queries", One(|c| c.origin_keys)),
     ("absent_keys", Counter, "Keys for which the origin had no row", One(|c| c.absent_keys)),
@@ -99,6 +111,7 @@ const ORIGIN: &[Metric<OriginStats>] = &[
     ("origin_max_queries", Gauge, "This process's limit on queries in progress", One(|o| o.max_queries)),
     ("origin_queued_keys", Gauge, "Keys that wait for a query", One(|o| o.queued)),
     ("origin_max_queued_keys", Gauge, "The limit on waiting keys", One(|o| o.queue)),
+    ("origin_wait_seconds", MetricType::Histogram, "Time that batches waited for their query", Timed(|o| &o.waits)),
     ("origin_refused_keys", Counter, "Keys refused to protect the origin", One(|o| o.refused)),
     ("origin_instances", Gauge, "Processes that share the fleet's budget", One(|o| o.instances)),
     ("origin_breaker_open", Gauge, "1 while the origin's breaker is open", One(|o| o.breaker_open.into())),
@@ -107,6 +120,7 @@ const ORIGIN: &[Metric<OriginStats>] = &[
 #[rustfmt::skip]
 const NODE: &[Metric<NodeStats>] = &[
     ("redis_up", Gauge, "1 while this primary is connected", One(|n| n.up.into())),
+    ("redis_wait_seconds", MetricType::Histogram, "Time that requests for records waited for Redis", Timed(|n| &n.waits)),
     ("redis_tracking", Gauge, "1 if it pushes invalidations", One(|n| n.tracking.into())),
 ];
 
@@ -124,7 +138,7 @@ fn encode<T>(
     for (name, kind, help, read) in metrics {
         let name = format!("seawall_{name}");
         let mut family = out.encode_descriptor(&name, help, None, *kind)?;
-        let mut sample = |labels: &[(&str, &str)], value: u64| {
+        let sample = |family: &mut MetricEncoder, labels: &[(&str, &str)], value: u64| {
             let mut sample = family.encode_family(&labels)?;
             match kind {
                 Counter => sample.encode_counter::<NoLabelSet, _, u64>(&value, None),
@@ -133,10 +147,20 @@ fn encode<T>(
         };
         for (&label, subject) in &subjects {
             match read {
-                One(read) => sample(&[label], read(subject))?,
-                By(second, read) => read(subject)
-                    .into_iter()
-                    .try_for_each(|(part, value)| sample(&[label, (second, part)], value))?,
+                One(read) => sample(&mut family, &[label], read(subject))?,
+                Reported(read) => (read(subject).into_iter())
+                    .try_for_each(|value| sample(&mut family, &[label], value))?,
+                Timed(read) => {
+                    let times = read(subject);
+                    let (sum, buckets) =
+                        (times.sum().as_secs_f64(), Vec::from_iter(times.buckets()));
+                    family
+                        .encode_family(&[label])?
+                        .encode_histogram::<NoLabelSet>(sum, times.count(), &buckets, None)?;
+                }
+                By(second, read) => read(subject).into_iter().try_for_each(|(part, value)| {
+                    sample(&mut family, &[label, (second, part)], value)
+                })?,
             }
         }
     }

@@ -1,6 +1,14 @@
 //! Counters and gauges: what [`Seawall::stats`](crate::Seawall::stats) returns. Counts run from
 //! the creation of the cache or origin, in this process.
 
+mod big_keys;
+mod histogram;
+
+pub use big_keys::BigKey;
+pub(crate) use big_keys::BigKeys;
+pub use histogram::Histogram;
+pub(crate) use histogram::Timings;
+
 use crate::{ErrorKind, Mode, Source};
 use serde::{Deserialize, Serialize};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -30,6 +38,12 @@ pub struct CacheStats {
     pub reads: Reads,
     /// Reads that were not.
     pub errors: Errors,
+    /// How long the reads that missed L1 took, failed ones included. A hit is not timed.
+    pub miss_latency: Histogram,
+    /// How long the loader's calls took.
+    pub query_latency: Histogram,
+    /// The 16 largest values of 10 KB or more that this process met within a TTL, largest first.
+    pub big_keys: Vec<BigKey>,
     /// Calls of the loader.
     pub origin_queries: u64,
     /// Keys in those calls.
@@ -151,6 +165,8 @@ pub struct OriginStats {
     pub queued: u64,
     /// The limit on them.
     pub queue: u64,
+    /// How long each batch waited for its query to begin: for company, the rate and a connection.
+    pub waits: Histogram,
     /// Keys that were refused.
     pub refused: u64,
     /// The instances that share the fleet's budget: declared or seen, whichever is more.
@@ -172,6 +188,8 @@ pub struct NodeStats {
     /// Whether it lets scripts call `INFO`. If not, a failover can bring back an invalidated value
     /// until its TTL ends.
     pub era: bool,
+    /// How long each request for records waited for its reply, or for its timeout.
+    pub waits: Histogram,
 }
 
 #[derive(Debug, Default)]
@@ -207,6 +225,9 @@ pub(crate) struct Counters {
     pub absent_keys: Count,
     pub failed_keys: Count,
     pub load_timeouts: Count,
+    pub miss_latency: Timings,
+    pub query_latency: Timings,
+    pub big_keys: BigKeys,
     pub big_values: Count,
     pub unstorable_values: Count,
     pub foreign_values: Count,

@@ -145,6 +145,13 @@ impl<K: Key, V: Send + Sync + 'static> Core<K, V> {
         Entry::new(loaded, sent, local_ttl, weight)
     }
 
+    /// Tells the list of big keys the size of a value.
+    pub fn note_size(&self, spelling: &str, bytes: usize) {
+        let now = self.clock.now();
+        let until = now + self.settings.ttl;
+        self.counters.big_keys.note(spelling, bytes, now, until);
+    }
+
     pub fn link(&self) -> Option<&Link> {
         self.keyspace.store.link.as_deref()
     }
@@ -216,6 +223,9 @@ impl<K: Key, V: Send + Sync + 'static> Member for Core<K, V> {
             mode: self.keyspace.mode(),
             reads: counters.reads(),
             errors: counters.errors(),
+            miss_latency: counters.miss_latency.histogram(),
+            query_latency: counters.query_latency.histogram(),
+            big_keys: counters.big_keys.list(now),
             origin_queries: counters.origin_queries.get(),
             origin_keys: counters.origin_keys.get(),
             absent_keys: counters.absent_keys.get(),

@@ -358,12 +358,15 @@ impl<K: Key, V: Send + Sync + 'static> Core<K, V> {
     /// Appends `value` to `payload`.
     fn encode(&self, key: &str, value: &V, mut payload: Vec<u8>) -> Option<Vec<u8>> {
         // With no Redis, a value is encoded only to be weighed.
-        if self.link().is_none() && self.hooks.weigher.is_some() {
+        if let (None, Some(weigher)) = (self.link(), &self.hooks.weigher) {
+            self.note_size(self.keyspace.spelling(key), weigher(value));
             return Some(Vec::new());
         }
         payload.reserve(256);
         let (cache, most) = (&self.keyspace.name, self.settings.max_value_bytes);
-        let why = match self.hooks.codec.encode(value, &mut payload) {
+        let encoded = self.hooks.codec.encode(value, &mut payload);
+        self.note_size(self.keyspace.spelling(key), payload.len());
+        let why = match encoded {
             Err(error) => format!("it cannot be encoded: {error}"),
             Ok(()) if payload.len() > most => {
                 format!("its {} bytes are over `max_value_bytes`", payload.len())

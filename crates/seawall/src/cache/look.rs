@@ -4,7 +4,9 @@ use super::core::Core;
 use crate::{
     Key, Lookup, Source,
     clock::Time,
+    key::spell,
     local::{Loaded, Ticket, Version},
+    stats::BigKeys,
     store::{
         link::{PendingRead, View},
         packing::unpack,
@@ -251,6 +253,9 @@ impl<K: Key, V: Send + Sync + 'static> Core<K, V> {
             Kind::Absent => None,
             _ => Some(Arc::new(self.hooks.codec.decode(payload).ok()?)),
         };
+        if BigKeys::is_big(payload.len()) {
+            self.note_size(&spell(key), payload.len());
+        }
         // The process that filled it may have been configured with a longer TTL.
         let fresh_until = stored
             .fresh_until

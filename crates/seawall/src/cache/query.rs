@@ -70,8 +70,11 @@ impl<K: Key, V: Send + Sync + 'static> Core<K, V> {
             keys: keys.clone().cloned().collect(),
             held: batch.held,
         };
-        let rows = guarded(permit.lendable_in(async { (self.load)(asked).await })).await?;
-        Ok(match_rows(keys, rows))
+        let began = self.clock.now();
+        let rows = guarded(permit.lendable_in(async { (self.load)(asked).await })).await;
+        let took = self.clock.now() - began;
+        self.counters.query_latency.record(took, 1);
+        Ok(match_rows(keys, rows?))
     }
 }
 

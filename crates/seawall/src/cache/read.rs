@@ -54,13 +54,15 @@ struct Waiter<V> {
 impl<K: Key, V: Send + Sync + 'static> Core<K, V> {
     pub async fn read(self: &Arc<Self>, key: K, purpose: Purpose) -> Result<Lookup<V>> {
         self.keyspace.ready().await;
-        let began = self.clock.now_at_most();
+        let began = self.clock.now();
         let looking = self.begin_first_look(&key, began);
         let sight = self.checked_look(&key, looking).await;
         let mut departures = Departures::default();
         let step = self.decide(&key, sight, purpose, &mut departures);
         departures.leave(self);
-        self.answer(&key, step, purpose, began).await
+        let answer = self.answer(&key, step, purpose, began).await;
+        self.note_latency(1, purpose, began);
+        answer
     }
 
     /// The same steps as [`read`](Self::read), each taken for all keys before the next, so that they
@@ -73,7 +75,7 @@ impl<K: Key, V: Send + Sync + 'static> Core<K, V> {
         let mut answers = Vec::with_capacity(keys.len());
         for keys in keys.chunks(WINDOW) {
             self.keyspace.ready().await;
-            let began = self.clock.now_at_most();
+            let began = self.clock.now();
             if let Some(tags) = &self.tags {
                 // So that each look finds its tags in L1.
                 tags.fetch(keys.iter()).await;
@@ -98,8 +100,16 @@ impl<K: Key, V: Send + Sync + 'static> Core<K, V> {
                 )
                 .await,
             );
+            self.note_latency(keys.len(), purpose, began);
         }
         answers
+    }
+
+    fn note_latency(&self, reads: usize, purpose: Purpose, began: Time) {
+        if purpose != Purpose::Warm {
+            let took = self.clock.now() - began;
+            self.counters.miss_latency.record(took, reads);
+        }
     }
 
     async fn checked_look(&self, key: &K, looking: Looking) -> Result<Sight<V>> {

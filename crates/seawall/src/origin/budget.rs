@@ -4,7 +4,12 @@
 #[cfg(test)]
 mod tests;
 
-use crate::{Error, Result, breaker::Failures, clock::Time, stats::OriginStats};
+use crate::{
+    Error, Result,
+    breaker::Failures,
+    clock::Time,
+    stats::{Histogram, OriginStats},
+};
 use std::time::Duration;
 
 /// Permits are counted in quarters, because by default a query for one key takes only one.
@@ -76,6 +81,7 @@ pub(super) struct Budget {
     probe_at: Option<Time>,
     pub queries: u64,
     pub refused: u64,
+    pub waits: Histogram,
 }
 
 impl Budget {
@@ -98,6 +104,7 @@ impl Budget {
             probe_at: None,
             queries: 0,
             refused: 0,
+            waits: Histogram::default(),
         }
     }
 
@@ -260,6 +267,7 @@ impl Budget {
             queued: self.queued as u64,
             queue: self.limits.queue as u64,
             refused: self.refused,
+            waits: self.waits.clone(),
             instances: self.instances().into(),
             breaker_open: self.probe_at.is_some(),
         }

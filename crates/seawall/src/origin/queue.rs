@@ -211,10 +211,19 @@ impl<J: Job> Queue<J> {
         };
         match permit {
             Ok(permit) => {
-                self.state.lock().last_departure = self.clock.now();
+                self.note_departure();
                 tokio::spawn(J::run(self.take(self.batch_size), permit));
             }
             Err(error) => self.refuse(usize::MAX, &error),
+        }
+    }
+
+    fn note_departure(&self) {
+        let (mut state, now) = (self.state.lock(), self.clock.now());
+        state.last_departure = now;
+        if let Some(first) = state.waiting.front() {
+            let mut budget = self.origin.0.budget.lock();
+            budget.waits.record(now - first.since, 1);
         }
     }
 

@@ -55,7 +55,9 @@ async fn fetch(node: &Node, mut wants: Vec<Want>) -> Option<usize> {
     wants.sort_by_key(|want| !want.tracked);
     let (pipeline, commands, places) = request(&session, &wants);
     let sent = node.context.clock.now();
-    let mut replies = session.send(&pipeline, 0).await.ok()?.into_iter();
+    let replies = session.send(&pipeline, 0).await;
+    node.waits.record(node.context.clock.now() - sent, 1);
+    let mut replies = replies.ok()?.into_iter();
     let view = session.view(session.era(), session.offset(), sent);
 
     let mut results = Vec::with_capacity(wants.len());

@@ -27,6 +27,7 @@ pub(super) struct Node {
     pub address: String,
     pub context: Arc<Context>,
     pub reads: mpsc::Sender<Want>,
+    pub waits: crate::stats::Timings,
     session: ArcSwapOption<Session>,
     era: Mutex<Option<u64>>,
     first_attempt: SetOnce<Result<(), Failure>>,
@@ -40,6 +41,7 @@ impl Node {
             address: address.to_owned(),
             context: context.clone(),
             reads,
+            waits: Default::default(),
             session: ArcSwapOption::empty(),
             era: Mutex::default(),
             first_attempt: SetOnce::new(),
@@ -197,6 +199,7 @@ impl Node {
         NodeStats {
             address: self.address.clone(),
             up: session.is_some(),
+            waits: self.waits.histogram(),
             tracking: session.as_ref().is_some_and(|session| session.tracking),
             era: session.is_some_and(|session| session.era() != 0),
         }
