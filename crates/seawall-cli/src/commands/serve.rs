@@ -27,7 +27,7 @@ impl Arguments {
 
 pub async fn run(Arguments { file, .. }: Arguments) -> Result<Verdict> {
     let mut hangups = signal(SignalKind::hangup())?;
-    let server = Server::start(file.load()?).await?;
+    let server = Server::start(file.load()?, None).await?;
     let stop = told_to_stop()?;
     info!(http = %server.http, resp = %server.resp, "listening");
 

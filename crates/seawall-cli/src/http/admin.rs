@@ -8,7 +8,7 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
-use seawall::{Mode, Stats};
+use seawall::{Mode, Source};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -46,27 +46,44 @@ pub async fn hot_keys(target: Target) -> Json<Value> {
     Json(json!({ "process": cache.stats().hot_keys, "fleet": fleet }))
 }
 
-/// `GET /`
-pub async fn index(State(shared): State<Arc<Shared>>) -> Json<Value> {
-    let caches: Vec<_> = shared
-        .gateway
-        .load()
-        .config
-        .caches
-        .keys()
-        .map(ToString::to_string)
-        .collect();
-    let see = ["/openapi.json", "/stats", "/metrics"];
-    Json(json!({ "seawall": env!("CARGO_PKG_VERSION"), "caches": caches, "see": see }))
+/// `GET /admin/CACHE/record?key=KEY`: what is cached, without loading it. The key is no part of
+/// the path because a browser would resolve a key such as `..`.
+pub async fn record(target: Target) -> Result<Json<Value>, Problem> {
+    let [spelling] = <[String; 1]>::try_from(target.parameter("key")?)
+        .map_err(|_| Problem::invalid("name one key, as in ?key=1"))?;
+    let key = target.served.key(&spelling).map_err(Problem::invalid)?;
+    let record = target.served.cache.peek(&key).await.map(|found| {
+        json!({
+            "source": if found.source == Source::Local { "local" } else { "redis" },
+            "age": found.age.as_secs_f64(),
+            "fresh_for": found.fresh_for.as_secs_f64(),
+            // As text, so that no reader rounds its integers.
+            "value": found.value.as_ref().map(|row| String::from_utf8_lossy(row.json())),
+        })
+    });
+    Ok(Json(json!({ "record": record })))
 }
 
 /// `GET /stats`
-pub async fn stats(State(shared): State<Arc<Shared>>) -> Json<Stats> {
-    Json(shared.gateway.load().wall.stats())
+pub async fn stats(State(shared): State<Arc<Shared>>) -> Json<Value> {
+    let servers = shared.metrics.servers.sample().await;
+    let gateway = shared.gateway.load();
+    let mut stats = json!(gateway.wall.stats());
+    stats["uses_redis"] = gateway.config.redis.is_some().into();
+    let summary = |feed: seawall_feed::Status| {
+        let lag = feed.lag.as_secs_f64();
+        json!({ "lag": lag, "stalled": feed.stalled })
+    };
+    stats["feed"] = feed(&shared).map(summary).into();
+    stats["servers"] = json!(servers);
+    stats["version"] = env!("CARGO_PKG_VERSION").into();
+    stats["demo"] = shared.demo.into();
+    Json(stats)
 }
 
 /// `GET /metrics`
 pub async fn metrics(State(shared): State<Arc<Shared>>) -> impl IntoResponse {
+    shared.metrics.servers.sample().await;
     let format = "application/openmetrics-text; version=1.0.0; charset=utf-8";
     ([(CONTENT_TYPE, format)], shared.metrics.text(feed(&shared)))
 }

@@ -2,6 +2,7 @@
 
 mod admin;
 mod connection;
+mod dashboard;
 mod guard;
 mod invalidate;
 mod pieces;
@@ -27,7 +28,7 @@ use problem::{Kind, Problem};
 pub type Routes = TowerToHyperService<Router>;
 
 /// Each is described in `openapi.json`, which a test holds to this list.
-pub fn routes(shared: &Arc<Shared>) -> Routes {
+pub fn routes(shared: &Arc<Shared>, more: Router) -> Routes {
     let router = Router::new()
         .route("/v1/{cache}", get(read::many).delete(invalidate::many))
         .route("/v1/{cache}/{key}", get(read::routed).delete(invalidate::one))
@@ -35,9 +36,9 @@ pub fn routes(shared: &Arc<Shared>) -> Routes {
         .route("/v1/{cache}/{key}/expire", post(invalidate::expire))
         .route("/admin/{cache}/tags/{tag}", delete(invalidate::tag))
         .route("/admin/{cache}/hot-keys", get(admin::hot_keys))
+        .route("/admin/{cache}/record", get(admin::record))
         .route("/admin/{cache}/clear", post(invalidate::clear))
         .route("/admin/{cache}/mode", get(admin::mode).put(admin::set_mode))
-        .route("/", get(admin::index))
         .route("/stats", get(admin::stats))
         .route("/metrics", get(admin::metrics))
         .route("/healthz", get(admin::health))
@@ -45,7 +46,7 @@ pub fn routes(shared: &Arc<Shared>) -> Routes {
         .route("/openapi.json", get(admin::openapi))
         .fallback(async || Problem::new(Kind::UnknownRoute, "rows are at /v1/CACHE/KEY, with any / in the key as %2F; /openapi.json lists every route"))
         .method_not_allowed_fallback(async || Problem::new(Kind::Method, "the Allow header lists this route's methods"));
-    TowerToHyperService::new(router.with_state(shared.clone()))
+    TowerToHyperService::new(router.with_state(shared.clone()).merge(more))
 }
 
 /// What a client is told when there is no room for it.
@@ -62,6 +63,12 @@ async fn answer(
     routes: &Routes,
     request: Request<Incoming>,
 ) -> Result<Response, Problem> {
+    let row = target::row_path(request.uri().path());
+    if row.is_none()
+        && let Some(file) = dashboard::file(&request)
+    {
+        return Ok(file);
+    }
     let gateway = shared.gateway.load();
     guard::admit(&gateway, &request).map_err(|(refusal, problem)| {
         shared.metrics.refused(refusal);
@@ -69,7 +76,7 @@ async fn answer(
     })?;
     // Nearly every request reads one row, and routing it would cost more than the read.
     if request.method() == Method::GET
-        && let Some((cache, key)) = target::row_path(request.uri().path())
+        && let Some((cache, key)) = row
     {
         return Ok(read::one(&gateway, cache, key, request.headers())
             .await

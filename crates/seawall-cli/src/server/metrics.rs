@@ -6,7 +6,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 use seawall::Seawall;
-use seawall::metrics::Collector;
+use seawall::metrics::{Collector, Servers};
 
 use super::audit::Audits;
 
@@ -27,6 +27,7 @@ pub enum Refusal {
 pub struct Metrics {
     registry: Registry,
     pub(super) audits: Audits,
+    pub servers: Servers,
     connections: Family<Label, Gauge>,
     refusals: Family<Label, Counter>,
     reloads: Family<Label, Counter>,
@@ -38,6 +39,8 @@ impl Metrics {
             (Family::default(), Family::default(), Family::default());
         let mut registry = Registry::default();
         registry.register_collector(Box::new(Collector::new(wall)));
+        let servers = Servers::new(wall);
+        registry.register_collector(Box::new(servers.clone()));
         let own = registry.sub_registry_with_prefix("seawall_gateway");
         own.register(
             "connections",
@@ -53,6 +56,7 @@ impl Metrics {
         Self {
             audits: Audits::new(&mut registry),
             registry,
+            servers,
             connections,
             refusals,
             reloads,

@@ -32,6 +32,8 @@ const FEED_HEAD_START: Duration = Duration::from_secs(5);
 pub struct Shared {
     pub gateway: ArcSwap<Gateway>,
     pub metrics: Metrics,
+    /// Whether `seawall demo` has added its routes.
+    pub demo: bool,
     /// Once cancelled, connections finish the requests they have and close.
     pub stopping: CancellationToken,
     tasks: TaskTracker,
@@ -44,8 +46,8 @@ pub struct Server {
 }
 
 impl Server {
-    /// Checks the config against the database, and only then listens.
-    pub async fn start(config: Config) -> Result<Self> {
+    /// Checks the config against the database, and only then listens. `demo` is more routes.
+    pub async fn start(config: Config, demo: Option<axum::Router>) -> Result<Self> {
         let (http, resp) = (config.server.http.0, config.server.resp.0);
         let gateway = Gateway::open(config).await?;
         // What Redis holds may be from before changes that the feed has yet to deliver.
@@ -59,6 +61,7 @@ impl Server {
         let shared = Arc::new(Shared {
             metrics: Metrics::new(&gateway.wall),
             gateway: ArcSwap::from_pointee(gateway),
+            demo: demo.is_some(),
             stopping: CancellationToken::new(),
             tasks: TaskTracker::new(),
         });
@@ -69,7 +72,7 @@ impl Server {
         };
         tokio::spawn(audit::keep_auditing(shared.clone()));
         let most = most_connections();
-        let routes = http::routes(&shared);
+        let routes = http::routes(&shared, demo.unwrap_or_default());
         let serve_http = move |stream, shared| http::serve(stream, shared, routes.clone());
         shared.tasks.spawn(accept(
             http,

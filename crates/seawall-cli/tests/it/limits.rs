@@ -14,7 +14,7 @@ async fn until_refused(gateway: &Gateway, reason: &str, count: usize) {
 }
 
 #[tokio::test]
-async fn the_token_guards_everything_but_healthz() {
+async fn the_token_guards_everything_but_healthz_and_the_dashboards_files() {
     let shop = Shop::new().await;
     shop.configure(&format!("token = \"open ${{WORD}}\"\n{PRODUCT}"));
     let gateway = Gateway::start(shop.command("serve").env("WORD", "sesame")).await;
@@ -24,7 +24,7 @@ async fn the_token_guards_everything_but_healthz() {
         "/v1/product?key=1",
         "/metrics",
         "/stats",
-        "/",
+        "/admin/product/record?key=1",
         "/openapi.json",
     ] {
         for wrong in [

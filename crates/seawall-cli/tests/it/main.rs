@@ -2,6 +2,7 @@
 
 mod clients;
 mod commands;
+mod dashboard;
 mod drill;
 mod feeds;
 mod fleet;
@@ -10,6 +11,7 @@ mod http;
 mod inspection;
 mod lifecycle;
 mod limits;
+mod monitoring;
 mod pages;
 mod resp;
 mod wire;

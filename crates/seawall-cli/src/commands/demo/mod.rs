@@ -1,5 +1,6 @@
 //! `seawall demo`: serves a sample shop from a temporary folder, and shows what its traffic costs.
 
+mod incidents;
 mod traffic;
 
 use std::net::TcpListener;
@@ -11,11 +12,13 @@ use seawall::Stats;
 use sqlx::SqlitePool;
 use sqlx::sqlite::SqliteConnectOptions;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::Mutex;
 use tokio::time::{Instant, interval_at, sleep};
 
 use super::{Verdict, say, told_to_stop};
 use crate::config::{Config, parse_duration};
 use crate::server::Server;
+use incidents::Incidents;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -46,13 +49,19 @@ pub async fn run(arguments: Arguments) -> Result<Verdict> {
     let (http, resp) = (or_any_port(arguments.port), or_any_port(next_port));
     let listen = format!("[server]\nhttp = \"127.0.0.1:{http}\"\nresp = \"127.0.0.1:{resp}\"\n\n");
     std::fs::write(&path, listen + include_str!("seawall.toml"))?;
-    let server = Server::start(Config::load(&path)?).await?;
+    let incidents = Incidents::default();
+    let server = Server::start(Config::load(&path)?, Some(incidents.routes())).await?;
+    let (gateway, shop) = (server.shared.gateway.load_full(), Mutex::new(shop));
 
     say!(
         "A shop of 10,000 products on SQLite, behind seawall. Its config is {}",
         path.display()
     )?;
     say!("Shoppers read it, some ask for products that do not exist, and prices keep changing.\n")?;
+    say!(
+        "  Watch it, and make trouble for it, at http://{}/\n",
+        server.http
+    )?;
     say!("  curl -i http://{}/v1/product/42", server.http)?;
     say!(
         "  redis-cli -p {} GET product_page:42\n",
@@ -61,6 +70,7 @@ pub async fn run(arguments: Arguments) -> Result<Verdict> {
     say!("Ctrl-C stops it and removes the folder.\n")?;
     tokio::select! {
         failure = traffic::run(server.resp, &shop) => failure?,
+        failure = incidents.run(&gateway, &shop) => failure?,
         failure = report(&server) => failure?,
         () = sleep(arguments.duration.unwrap_or(Duration::MAX)) => {}
         () = stop => {}
@@ -69,7 +79,7 @@ pub async fn run(arguments: Arguments) -> Result<Verdict> {
 
     let total = Counts::of(&server.shared.gateway.load().wall.stats());
     let clean = server.stop().await;
-    shop.close().await;
+    shop.into_inner().close().await;
     say!(
         "\n{} reads cost {} database queries.",
         HumanCount(total.reads),

@@ -7,12 +7,14 @@ use anyhow::Result;
 use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, AsyncTypedCommands};
 use sqlx::SqlitePool;
+use tokio::sync::Mutex;
 use tokio::time::{MissedTickBehavior, interval};
 
-const PRODUCTS: u32 = 10_000;
+pub const PRODUCTS: u32 = 10_000;
+const SHOPS: u32 = 20;
 
 /// Runs until it is dropped, or something fails.
-pub async fn run(gateway: SocketAddr, shop: &SqlitePool) -> Result<()> {
+pub async fn run(gateway: SocketAddr, shop: &Mutex<SqlitePool>) -> Result<()> {
     let patient = AsyncConnectionConfig::new()
         .set_connection_timeout(None)
         .set_response_timeout(None);
@@ -31,7 +33,8 @@ async fn browse(mut gateway: MultiplexedConnection) -> Result<()> {
         ticks.tick().await;
         let mut reads = redis::pipe();
         reads.get(format!("product:{}", PRODUCTS + fastrand::u32(1..=50)));
-        for _ in 1..500 {
+        reads.get(format!("catalog:{}", fastrand::u32(1..=SHOPS)));
+        for _ in 2..500 {
             reads.get(format!("product:{}", popular_product()));
         }
         // A refusal is the gateway's to count. Only a lost connection ends the demo.
@@ -40,15 +43,16 @@ async fn browse(mut gateway: MultiplexedConnection) -> Result<()> {
 }
 
 /// Twice a second: writes the database, then invalidates.
-async fn change_prices(mut gateway: MultiplexedConnection, shop: &SqlitePool) -> Result<()> {
+async fn change_prices(mut gateway: MultiplexedConnection, shop: &Mutex<SqlitePool>) -> Result<()> {
     let mut ticks = interval(Duration::from_millis(500));
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
         ticks.tick().await;
         let id = popular_product();
         sqlx::query("UPDATE products SET price = ? WHERE id = ?")
             .bind(fastrand::u32(5..100) * 100 - 1)
             .bind(id)
-            .execute(shop)
+            .execute(&*shop.lock().await)
             .await?;
         gateway
             .del(&[format!("product:{id}"), format!("product_page:{id}")])
