@@ -6,15 +6,20 @@
 
 use super::{Fault, Reading, node::Node, read::readings, session::Session};
 use foldhash::fast::RandomState;
-use futures_util::{StreamExt, stream::FuturesUnordered};
 use redis::Pipeline;
-use std::{collections::HashMap, sync::Arc};
-use tokio::sync::{mpsc, oneshot};
+use std::{
+    collections::{HashMap, VecDeque},
+    sync::Arc,
+};
+use tokio::sync::oneshot;
 
 /// Reads that may wait. Any more are treated as if Redis were away.
-pub(super) const QUEUE: usize = 1 << 17;
-/// Batches on the wire: Redis works on one while this process works on another's replies.
-const IN_FLIGHT: usize = 3;
+const QUEUE: usize = 1 << 17;
+/// Up to this many batches on the wire may be of any size. More need `ENOUGH_KEYS`, so that Redis
+/// works on one while this process works on another's replies.
+const ANY_SIZE: usize = 2;
+const ENOUGH_KEYS: usize = 40;
+const MOST_IN_FLIGHT: usize = 8;
 const MOST_KEYS: usize = 512;
 /// Batches shrink so that a reply stays near this size, and well within the timeout.
 const REPLY_BYTES: usize = 1 << 20;
@@ -28,24 +33,87 @@ pub(super) struct Want {
     pub answer: oneshot::Sender<Answer>,
 }
 
-pub(super) async fn run(node: Arc<Node>, mut wants: mpsc::Receiver<Want>) {
-    let mut in_flight = FuturesUnordered::new();
-    let mut batch = Vec::new();
-    // A moving average. It starts high, in case values are large.
-    let mut value_bytes = REPLY_BYTES / 128;
-    loop {
-        let most = (REPLY_BYTES / value_bytes.max(1)).clamp(4, MOST_KEYS);
-        tokio::select! {
-            biased;
-            Some(outcome) = in_flight.next() => match outcome {
-                Some(bytes) => value_bytes = (3 * value_bytes + bytes) / 4,
-                // Those who waited behind a timeout do not pay for a second one.
-                None => while wants.try_recv().is_ok() {},
-            },
-            _ = wants.recv_many(&mut batch, most), if in_flight.len() < IN_FLIGHT => {
-                in_flight.push(fetch(&node, std::mem::take(&mut batch)));
-            }
+/// A primary's reads that have not yet left.
+pub(super) struct Wants {
+    queue: VecDeque<Want>,
+    /// Batches, counted from when their task is spawned.
+    in_flight: usize,
+    /// One of those tasks has yet to take its batch.
+    starting: bool,
+    /// A moving average.
+    value_bytes: usize,
+}
+
+impl Default for Wants {
+    fn default() -> Self {
+        // High at first, in case values are large.
+        Self {
+            queue: VecDeque::new(),
+            in_flight: 0,
+            starting: false,
+            value_bytes: REPLY_BYTES / 128,
         }
+    }
+}
+
+impl Wants {
+    fn batch_size(&self) -> usize {
+        (REPLY_BYTES / self.value_bytes.max(1)).clamp(4, MOST_KEYS)
+    }
+
+    /// Whether the caller must start a batch.
+    fn start_due(&mut self) -> bool {
+        let due = match self.in_flight {
+            _ if self.starting => false,
+            ..ANY_SIZE => !self.queue.is_empty(),
+            MOST_IN_FLIGHT.. => false,
+            _ => self.queue.len() >= ENOUGH_KEYS.min(self.batch_size()),
+        };
+        self.starting |= due;
+        self.in_flight += usize::from(due);
+        due
+    }
+}
+
+impl Node {
+    pub fn read(self: &Arc<Self>, want: Want) {
+        self.change_wants(|wants| {
+            if wants.queue.len() < QUEUE {
+                wants.queue.push_back(want);
+            }
+        });
+    }
+
+    /// Each batch has a task of its own. One task for all would wait its turn behind the readers
+    /// that it had just woken, and Redis would be idle until they were all done.
+    fn change_wants<T>(self: &Arc<Self>, change: impl FnOnce(&mut Wants) -> T) -> T {
+        let mut wants = self.wants.lock();
+        let (result, due) = (change(&mut wants), wants.start_due());
+        drop(wants);
+        if due {
+            self.context.runtime.spawn(self.clone().send_batch());
+        }
+        result
+    }
+
+    async fn send_batch(self: Arc<Self>) {
+        let batch = self.change_wants(|wants| {
+            wants.starting = false;
+            wants
+                .queue
+                .drain(..wants.batch_size().min(wants.queue.len()))
+                .collect()
+        });
+        let mean_bytes = fetch(&self, batch).await;
+        self.change_wants(|wants| {
+            wants.in_flight -= 1;
+            match mean_bytes {
+                Some(bytes) => wants.value_bytes = (3 * wants.value_bytes + bytes) / 4,
+                // Those who waited behind a timeout do not pay for a second one.
+                None if !wants.starting => wants.queue.clear(),
+                None => {}
+            }
+        });
     }
 }
 

@@ -10,7 +10,7 @@
 use super::{
     Context, Fault,
     failure::{Complaint, Failure},
-    gather::{self, Want},
+    gather::Wants,
     session::Session,
 };
 use crate::{Event, stats::NodeStats};
@@ -18,7 +18,7 @@ use arc_swap::ArcSwapOption;
 use parking_lot::Mutex;
 use redis::ServerError;
 use std::{sync::Arc, time::Duration};
-use tokio::sync::{SetOnce, mpsc};
+use tokio::sync::SetOnce;
 use tokio_util::sync::CancellationToken;
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
@@ -26,8 +26,8 @@ const HEARTBEAT: Duration = Duration::from_secs(1);
 pub(super) struct Node {
     pub address: String,
     pub context: Arc<Context>,
-    pub reads: mpsc::Sender<Want>,
     pub waits: crate::stats::Timings,
+    pub wants: Mutex<Wants>,
     session: ArcSwapOption<Session>,
     era: Mutex<Option<u64>>,
     first_attempt: SetOnce<Result<(), Failure>>,
@@ -36,22 +36,16 @@ pub(super) struct Node {
 
 impl Node {
     pub fn start(context: &Arc<Context>, address: &str) -> Arc<Self> {
-        let (reads, wants) = mpsc::channel(gather::QUEUE);
         let node = Arc::new(Self {
             address: address.to_owned(),
             context: context.clone(),
-            reads,
             waits: Default::default(),
+            wants: Mutex::default(),
             session: ArcSwapOption::empty(),
             era: Mutex::default(),
             first_attempt: SetOnce::new(),
             stop: context.stop.child_token(),
         });
-        context.runtime.spawn(
-            node.stop
-                .clone()
-                .run_until_cancelled_owned(gather::run(node.clone(), wants)),
-        );
         context.runtime.spawn(node.clone().run());
         node
     }

@@ -24,15 +24,11 @@ impl Link {
     pub fn begin_read(&self, key: String, tracked: bool) -> Option<PendingRead> {
         let routes = self.routes.load();
         let (answer, pending) = oneshot::channel();
-        routes
-            .node_for(&key)?
-            .reads
-            .try_send(Want {
-                key,
-                tracked,
-                answer,
-            })
-            .ok()?;
+        routes.node_for(&key)?.read(Want {
+            key,
+            tracked,
+            answer,
+        });
         Some(PendingRead(pending))
     }
 
