@@ -97,3 +97,7 @@ struct ProtectionPage;
 #[doc = include_str!("../../../docs/hot-keys.md")]
 #[doc = include_str!("../../../docs/big-values.md")]
 struct PatternPages;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../README.md")]
+struct Readme;
