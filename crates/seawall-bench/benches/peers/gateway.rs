@@ -124,6 +124,9 @@ impl Gateway {
     }
 }
 
+/// Sends so many reads to a port, and returns how many were answered a second.
+type Client<'a> = &'a dyn Fn(u16, usize) -> f64;
+
 pub fn resp() {
     let columns = [
         "value",
@@ -156,7 +159,7 @@ pub fn resp() {
         });
 
         let scale = if bytes > 1000 { 4 } else { 1 };
-        let clients: [(&str, usize, &dyn Fn(u16, usize) -> f64); 3] = [
+        let clients: [(&str, usize, Client); 3] = [
             ("redis-benchmark, pipeline 1", 100_000, &|port, reads| {
                 redis_benchmark(port, reads, 1)
             }),
