@@ -7,6 +7,8 @@ pub(crate) mod postgres;
 #[cfg(feature = "sqlite")]
 pub(crate) mod sqlite;
 
+use std::ops::RangeInclusive;
+
 use futures_util::future::BoxFuture;
 
 use crate::driver::Param;
@@ -120,6 +122,16 @@ pub(crate) struct ReplicationQueries {
     pub(crate) needs: &'static str,
 }
 
+/// The words of a transaction that writes.
+pub(crate) struct WriteSyntax {
+    pub(crate) begin: &'static str,
+    /// Ends a `SELECT` whose rows are to stay as they are until the commit.
+    pub(crate) lock: &'static str,
+    /// Ends an `INSERT` that is to do nothing if its `stream` has a row.
+    pub(crate) skip_duplicate_stream: &'static str,
+    pub(crate) greatest_integer: i128,
+}
+
 pub(crate) trait Dialect: Send + Sync {
     fn quote(&self, name: &str) -> String {
         format!("`{}`", name.replace('`', "``"))
@@ -157,4 +169,19 @@ pub(crate) trait Dialect: Send + Sync {
     fn key_column<'a>(&self, probe: Probe<'a>) -> BoxFuture<'a, Result<Option<KeyColumn>>>;
 
     fn replication(&self) -> Option<ReplicationQueries>;
+
+    fn writing(&self) -> WriteSyntax;
+
+    /// What the field can hold, as far as 64 signed bits go, if it is an integer.
+    fn integers(&self, field: &Field) -> Option<RangeInclusive<i64>>;
+
+    /// A column's new value as a statement's `number`th parameter. `json` is the value as it was
+    /// given, and `plain` is the same as an integer or as text.
+    fn new_value(
+        &self,
+        declared_type: &str,
+        json: &str,
+        plain: Param,
+        number: usize,
+    ) -> (String, Param);
 }

@@ -69,4 +69,13 @@ pub(crate) trait Driver: sqlx::Database<Row: Record> {
             .code()
             .is_some_and(|code| code.starts_with("21") || code.starts_with("22"))
     }
+
+    /// Whether a write failed for its values, and so would fail again.
+    fn rejects_value(error: &dyn DatabaseError) -> bool {
+        // Truncated, a bad value, a constraint, and a trigger's own error on MySQL and on PostgreSQL.
+        let classes = ["01", "22", "23", "45", "P0"];
+        let code = error.code().unwrap_or_default();
+        error.kind() != sqlx::error::ErrorKind::Other
+            || classes.iter().any(|class| code.starts_with(class))
+    }
 }

@@ -31,6 +31,14 @@ pub enum ErrorKind {
     Timeout,
     /// The database refused a query.
     Query,
+    /// A new value is not of its column's type, or its column may not be written.
+    Value,
+    /// The database refused a write for its values, as a constraint does.
+    Rejected,
+    /// The database rolled a write back to end a deadlock, each time that it was tried.
+    Deadlock,
+    /// A commit was sent and not confirmed, so the write may or may not have been applied.
+    Unknown,
 }
 
 impl Error {

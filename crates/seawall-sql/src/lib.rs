@@ -42,6 +42,8 @@ mod select;
 mod source;
 mod template;
 mod url;
+mod versions;
+mod writer;
 
 pub use catalog::{Column, Table};
 pub use changed::{ColumnValue, KeyQuery};
@@ -52,7 +54,13 @@ pub use key::RowKey;
 pub use pool::Pool;
 pub use row::{Row, RowCodec};
 pub use source::Source;
+pub use versions::Versions;
+pub use writer::{Changes, Reach, Writer};
 
 #[cfg(all(doctest, feature = "sqlite"))]
 #[doc = include_str!("../../../docs/databases.md")]
 struct Manual;
+
+#[cfg(all(doctest, feature = "sqlite"))]
+#[doc = include_str!("../../../docs/writing.md")]
+struct WritingPage;

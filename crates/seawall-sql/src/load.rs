@@ -23,6 +23,15 @@ impl Source {
         self.loader_of(settle, Ok)
     }
 
+    /// For batches that are always `held`, and so need no replica watched for them.
+    pub(crate) fn primary_loader(&self) -> RowLoader<Row> {
+        RowLoader {
+            source: self.clone(),
+            settle: Duration::ZERO,
+            value: Ok,
+        }
+    }
+
     pub(crate) fn loader_of<V>(
         &self,
         settle: Duration,

@@ -1,6 +1,7 @@
 //! A pool of connections to one server, whichever driver is underneath.
 
 mod connections;
+mod transaction;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,6 +12,7 @@ use crate::dialect::{Dialect, Field};
 use crate::driver::{Driver, Param, Records};
 use crate::error::{ErrorKind, Result};
 use connections::{Connections, Pooled};
+pub(crate) use transaction::Transaction;
 
 /// How a pool of seawall's own is sized.
 #[derive(Clone, Copy)]
@@ -55,6 +57,11 @@ impl Pool {
     /// Runs a query that only reads: it is sent again if its connection turns out to be dead.
     pub(crate) async fn fetch(&self, sql: SqlStr, params: &[Param]) -> Result<Records> {
         self.connections.fetch(sql, params).await
+    }
+
+    /// Starts a transaction, which is the only way to write.
+    pub(crate) async fn begin(&self) -> Result<Box<dyn Transaction + '_>> {
+        self.connections.begin().await
     }
 
     /// Runs a query that returns one row of `N` strings, in which null is empty.

@@ -88,6 +88,14 @@ impl Select {
         (self.statements[at].clone(), params)
     }
 
+    pub(crate) fn shows(&self, name: &str) -> bool {
+        self.members.iter().any(|member| member.name == name)
+    }
+
+    pub(crate) fn holds_json(&self, place: usize) -> bool {
+        self.members[place].holds_json
+    }
+
     /// Appends `record` to `out` as a JSON object.
     pub(crate) fn write(&self, record: &dyn Record, out: &mut Vec<u8>) -> Result<()> {
         for (place, member) in self.members.iter().enumerate() {
@@ -106,7 +114,12 @@ impl Select {
 }
 
 /// What stands for `:keys` in a batch of `size`. `bound` counts the statement's parameters.
-fn placeholders(dialect: &dyn Dialect, key: &KeyFormat, size: usize, bound: &mut usize) -> String {
+pub(crate) fn placeholders(
+    dialect: &dyn Dialect,
+    key: &KeyFormat,
+    size: usize,
+    bound: &mut usize,
+) -> String {
     list(dialect, key.parts.len(), size * key.forms(), |part| {
         *bound += 1;
         key.parts[part].placeholder(dialect, *bound)

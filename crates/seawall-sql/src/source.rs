@@ -27,7 +27,12 @@ pub(crate) struct Prepared {
     pub(crate) many: bool,
     /// The query itself puts a key's rows in order.
     pub(crate) ordered: bool,
-    fields: Vec<Field>,
+    pub(crate) fields: Vec<Field>,
+    pub(crate) declaration: Declaration,
+    /// The declared table, quoted.
+    pub(crate) table: Option<String>,
+    /// What the query names.
+    pub(crate) names: Vec<String>,
     listing: Option<Listing>,
     fingerprint: u64,
 }
@@ -38,6 +43,7 @@ struct Plan {
     /// How many leading columns are shown, if not all: a table's key is read even if not declared.
     shown: Option<usize>,
     lists_keys: Option<String>,
+    table: Option<String>,
 }
 
 impl Source {
@@ -166,6 +172,7 @@ impl Prepared {
             template,
             shown,
             lists_keys,
+            table,
         } = match &declaration.rows {
             Rows::Table { name, columns } => plan_table(pool, name, columns, declaration).await?,
             Rows::Query(sql) => plan_query(pool, sql)?,
@@ -216,6 +223,9 @@ impl Prepared {
             many: *many,
             ordered: template.ordered,
             fields,
+            declaration: declaration.clone(),
+            table,
+            names: template.names,
             listing,
         })
     }
@@ -230,6 +240,7 @@ fn plan_query(pool: &Pool, sql: &str) -> Result<Plan> {
         template,
         shown: None,
         lists_keys: None,
+        table: None,
     })
 }
 
@@ -306,9 +317,11 @@ async fn plan_table(
         template: Template {
             pieces,
             ordered: !order.is_empty(),
+            names: Vec::new(),
         },
         shown: Some(columns.len()),
         lists_keys: declaration.keys_from.is_none().then_some(lists_keys),
+        table: Some(table),
     })
 }
 

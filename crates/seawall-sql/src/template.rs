@@ -8,6 +8,8 @@ pub(crate) struct Template {
     pub(crate) pieces: Vec<String>,
     /// The query has an `ORDER BY` of its own.
     pub(crate) ordered: bool,
+    /// Its words and quoted names in order, unquoted, but for those that stand before a dot.
+    pub(crate) names: Vec<String>,
 }
 
 impl Template {
@@ -17,6 +19,7 @@ impl Template {
         let mut template = Template {
             pieces: Vec::new(),
             ordered: false,
+            names: Vec::new(),
         };
         let mut piece = String::new();
         // For each open bracket, and the query itself: whether `:keys` has been seen inside.
@@ -55,6 +58,10 @@ impl Template {
                 }
                 ";" => {}
                 _ => piece.push_str(token),
+            }
+            let is_name = token.starts_with(|c: char| c.is_alphabetic() || "_\"`".contains(c));
+            if is_name && !rest.starts_with('.') {
+                template.names.push(token.trim_matches(['"', '`']).into());
             }
             previous = token;
         }

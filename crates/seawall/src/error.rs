@@ -32,6 +32,9 @@ pub enum ErrorKind {
     Closed,
     /// A key, a setting or a URL is not acceptable. Trying again will not help.
     Invalid,
+    /// An increment may or may not have been applied: sending it again could count it twice. No read
+    /// fails in this way.
+    Unknown,
 }
 
 impl Error {
@@ -56,6 +59,14 @@ impl Error {
         Self {
             source,
             ..Self::new(ErrorKind::Origin, "the origin failed")
+        }
+    }
+
+    pub(crate) fn unknown(cause: impl Into<BoxError>) -> Self {
+        Self {
+            kind: ErrorKind::Unknown,
+            message: "the write may or may not have been applied".into(),
+            ..Self::origin(cause)
         }
     }
 

@@ -33,6 +33,7 @@ mod breaker;
 mod cache;
 mod clock;
 mod codec;
+pub mod counter;
 mod error;
 mod event;
 mod filter;
@@ -56,10 +57,11 @@ mod sync;
 pub mod testing;
 mod wall;
 
-pub use cache::{Audit, Cache, CacheBuilder, Copies, Memo, Outcome, Warmed};
+pub use cache::{Audit, Cache, CacheBuilder, Copies, Memo, Outcome, Versioned, Warmed, Written};
 pub use codec::Codec;
 #[cfg(feature = "msgpack")]
 pub use codec::MessagePack;
+pub use counter::Counter;
 pub use error::{BoxError, Error, ErrorKind, Result};
 pub use event::Event;
 pub use filter::Filter;

@@ -9,7 +9,8 @@ use std::{collections::HashMap, fmt, panic::AssertUnwindSafe, sync::Arc};
 pub struct Batch<K> {
     /// Never empty, and no key twice.
     pub keys: Vec<K>,
-    /// One of the keys was written within `settle`, so a replica may not have it yet.
+    /// One of the keys was written within `settle`, or the cache checks versions: read the
+    /// primary, since a replica may be behind.
     pub held: bool,
 }
 

@@ -24,7 +24,7 @@ mod servers;
 
 pub use servers::{ServerStats, Servers};
 
-use crate::stats::{CacheStats, Histogram, NodeStats, OriginStats};
+use crate::stats::{CacheStats, CounterStats, Histogram, NodeStats, OriginStats};
 use crate::{Mode, Seawall};
 use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
@@ -51,6 +51,9 @@ impl prometheus_client::collector::Collector for Collector {
         let stats = self.0.stats();
         encode(&mut out, CACHE, &stats.caches, |cache| {
             ("cache", &cache.name)
+        })?;
+        encode(&mut out, COUNTER, &stats.counters, |counter| {
+            ("counter", &counter.name)
         })?;
         encode(&mut out, ORIGIN, &stats.origins, |origin| {
             ("origin", &origin.name)
@@ -103,6 +106,18 @@ const CACHE: &[Metric<CacheStats>] = &[
     ("local_evictions", Counter, "Values dropped from memory to make room", One(|c| c.local_evictions)),
     ("filter_keys", Gauge, "Keys that the key filter knows", One(|c| c.filter.as_ref().map_or(0, |f| f.keys))),
     ("filter_bytes", Gauge, "The key filter's memory", One(|c| c.filter.as_ref().map_or(0, |f| f.bytes))),
+];
+
+#[rustfmt::skip]
+const COUNTER: &[Metric<CounterStats>] = &[
+    ("counter_increments", Counter, "Increments that were acknowledged", One(|c| c.increments)),
+    ("counter_failed_increments", Counter, "Increments that were not", One(|c| c.failed_increments)),
+    ("counter_waiting", Gauge, "Increments that wait here for their answer", One(|c| c.waiting)),
+    ("counter_pending", Gauge, "The fleet's increments that wait in Redis", One(|c| c.pending)),
+    ("counter_fallbacks", Counter, "Increments that Redis could not take", One(|c| c.fallbacks)),
+    ("counter_flushes", Counter, "Transactions that committed", One(|c| c.flushes)),
+    ("counter_failed_flushes", Counter, "Transactions that failed", One(|c| c.failed_flushes)),
+    ("counter_dropped_keys", Counter, "Keys whose pending increments were refused", One(|c| c.dropped_keys)),
 ];
 
 #[rustfmt::skip]

@@ -20,7 +20,9 @@ use thread_local::ThreadLocal;
 pub struct Stats {
     /// Every live cache, by name.
     pub caches: Vec<CacheStats>,
-    /// Every origin that a live cache uses.
+    /// Every live counter, by name.
+    pub counters: Vec<CounterStats>,
+    /// Every origin that a live cache or counter uses.
     pub origins: Vec<OriginStats>,
     /// Every Redis primary. Empty without Redis, and until Redis has first been reached.
     pub redis: Vec<NodeStats>,
@@ -145,6 +147,30 @@ pub struct FilterStats {
     pub builds: u64,
     /// Whether it is strict and up to date, so that it answers for absent keys.
     pub answering: bool,
+}
+
+/// One write-behind counter.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct CounterStats {
+    /// The counter's name.
+    pub name: String,
+    /// Increments that were acknowledged.
+    pub increments: u64,
+    /// Increments that were not.
+    pub failed_increments: u64,
+    /// Increments that wait in this process for their answer.
+    pub waiting: u64,
+    /// The fleet's acknowledged increments that the origin does not have yet, as last seen.
+    pub pending: u64,
+    /// Increments that Redis could not take, and that waited for a commit instead.
+    pub fallbacks: u64,
+    /// Transactions that committed.
+    pub flushes: u64,
+    /// Transactions that failed.
+    pub failed_flushes: u64,
+    /// Keys whose pending increments the origin refused, or that it no longer had.
+    pub dropped_keys: u64,
 }
 
 /// How full an [`Origin`](crate::Origin) is.

@@ -82,8 +82,11 @@ impl Seawall {
         caches.sort_by(|a, b| a.name.cmp(&b.name));
         let mut origins: Vec<_> = store.origins().iter().map(Origin::stats).collect();
         origins.sort_by(|a, b| a.name.cmp(&b.name));
+        let mut counters: Vec<_> = store.counters().iter().map(|it| it.stats()).collect();
+        counters.sort_by(|a, b| a.name.cmp(&b.name));
         Stats {
             caches,
+            counters,
             origins,
             redis: store
                 .link

@@ -41,7 +41,7 @@ pub async fn run(arguments: Arguments) -> Result<Verdict> {
         config.redis.is_some(),
         "audit reads Redis, and the config has no [redis]"
     );
-    let (source, _) = prepare(&config, &open_database(&config).await?, name).await?;
+    let (source, ..) = prepare(&config, &open_database(&config).await?, name).await?;
     let (wall, cache) = open_plain_cache(&config, name, &source).await?;
     let grace = arguments
         .grace

@@ -12,7 +12,7 @@ use tokio::time::timeout;
 
 use super::{ConfigFile, Verdict, say};
 use crate::config::Config;
-use crate::gateway::{explain, feed, open_database, open_wall, prepare, require_redis};
+use crate::gateway::{Writers, explain, feed, open_database, open_wall, prepare, require_redis};
 
 /// Keys looked at on each Redis primary, so that a check of a huge Redis stays short.
 const SCANNED_KEYS: usize = 100_000;
@@ -46,6 +46,10 @@ pub async fn run(file: ConfigFile) -> Result<Verdict> {
     let mut usable = true;
     for name in config.caches.keys() {
         usable &= check_cache(&config, &database, name.get_ref(), &mut report).await?;
+    }
+    if let Err(why) = Writers::prepare(&config, &database).await {
+        report.problem("writes", format_args!("{why:#}"))?;
+        usable = false;
     }
     match &config.redis {
         Some(redis) => {
@@ -100,7 +104,7 @@ async fn check_cache(
 ) -> Result<bool> {
     let (cache, subject) = (config.cache(name)?, &format!("cache {name}"));
     let source = match prepare(config, database, name).await {
-        Ok((source, _)) => source,
+        Ok((source, ..)) => source,
         Err(why) => {
             return report
                 .problem(subject, format_args!("{why:#}"))

@@ -37,7 +37,7 @@ pub async fn run(arguments: Arguments) -> Result<Verdict> {
         "warm fills Redis, and the config has no [redis]; `pinned` keeps keys in a gateway's memory"
     );
     let cache_config = config.cache(name)?;
-    let (source, _) = prepare(&config, &open_database(&config).await?, name).await?;
+    let (source, ..) = prepare(&config, &open_database(&config).await?, name).await?;
     let columns = if arguments.column.is_empty() {
         &cache_config.key.0
     } else {

@@ -25,6 +25,9 @@ pub struct Cache {
     keys_from: Option<String>,
     pub depends_on: Option<DependsOn>,
 
+    writable: Option<Names>,
+    pub version: Option<String>,
+
     pub filter: Option<Filter>,
     #[serde(default)]
     pub(super) inserts_announced: bool,
@@ -106,6 +109,12 @@ impl Cache {
         self.key.0.iter().position(|column| column == tag)
     }
 
+    /// The columns that `PATCH` may write.
+    pub fn writable(&self) -> Option<Declaration> {
+        let (table, columns) = self.table.as_ref().zip(self.writable.as_ref())?;
+        Some(Declaration::table(table, &self.key.0, &columns.0).many(self.many))
+    }
+
     /// Finds the mistakes that show without a database.
     pub(super) fn check(&self) -> Result<()> {
         _ = self.declaration()?;
@@ -113,6 +122,14 @@ impl Cache {
         ensure!(
             self.tag.is_some() == self.tag_place().is_some(),
             "`tag` names one of the columns of a `key` that has several"
+        );
+        ensure!(
+            self.writable.is_none() || self.table.is_some(),
+            "`writable` goes with `table`; a query cannot be written"
+        );
+        ensure!(
+            self.version.is_none() || self.fallback.is_none(),
+            "a cache with a `version` gives the current row or an error, so it has no `fallback`"
         );
         ensure!(
             self.filter.is_none() || self.table.is_some() || self.keys_from.is_some(),

@@ -1,6 +1,7 @@
 //! The config file: its sections, and the mistakes that show without asking any server.
 
 mod cache;
+mod counter;
 mod feed;
 #[cfg(test)]
 mod tests;
@@ -19,6 +20,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 pub use cache::{Cache, Filter, Pinned};
+use counter::Counter;
 use values::Time;
 pub use values::{Secret, parse_duration};
 
@@ -34,6 +36,8 @@ pub struct Config {
     #[serde(default, rename = "cache")]
     pub caches: BTreeMap<Spanned<String>, Cache>,
     pub audit: Option<Audit>,
+    #[serde(default, rename = "counter")]
+    pub counters: BTreeMap<Spanned<String>, Counter>,
     /// Where the file is. Relative paths in it start here.
     #[serde(skip)]
     pub folder: PathBuf,
@@ -188,7 +192,7 @@ impl Config {
             "[audit] reads Redis, and there is no [redis]"
         );
         ensure!(
-            !config.caches.is_empty(),
+            !config.caches.is_empty() || !config.counters.is_empty(),
             "there is no cache; add a [cache.NAME] section"
         );
         for (name, cache) in &config.caches {
@@ -198,6 +202,16 @@ impl Config {
             cache
                 .check_strict(config.origin.follow)
                 .with_context(place)?;
+        }
+        for (name, counter) in &config.counters {
+            let place = || format!("line {}: [counter.{name}]", line_at(name.span().start));
+            seawall::check_name(name.get_ref()).with_context(place)?;
+            counter.check(config.redis.is_some()).with_context(place)?;
+            ensure!(
+                !config.caches.contains_key(name),
+                "{}: a cache has the same name",
+                place()
+            );
         }
         Ok(config)
     }

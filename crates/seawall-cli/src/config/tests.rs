@@ -39,7 +39,13 @@ fn documented_defaults(section: &str) -> String {
 
 #[test]
 fn the_reference_lists_exactly_the_settings_that_exist() {
-    for section in ["[server]", "[redis]", "[origin]", "[cache.NAME]"] {
+    for section in [
+        "[server]",
+        "[redis]",
+        "[origin]",
+        "[cache.NAME]",
+        "[counter.NAME]",
+    ] {
         let error = error_in(&format!("{section}\nmystery = 1\n"));
         let mut known: Vec<&str> = error.split('`').skip(3).step_by(2).collect();
         let mut listed: Vec<&str> = documented(section)

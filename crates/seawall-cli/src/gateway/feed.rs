@@ -72,7 +72,7 @@ pub async fn check(
 ) -> Result<Vec<seawall_feed::Finding>> {
     let mut caches = Vec::new();
     for (name, cache) in &config.caches {
-        let (source, _) = super::prepare(config, database, name.get_ref()).await?;
+        let (source, ..) = super::prepare(config, database, name.get_ref()).await?;
         caches.push((
             source.cache(&Seawall::local(), name.get_ref(), cache.settings()),
             source,

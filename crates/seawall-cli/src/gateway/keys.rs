@@ -42,7 +42,7 @@ impl Keys {
         let lookups = self
             .by_cache
             .into_iter()
-            .map(|(served, keys)| async move { served.cache.lookup_many(keys).await.into_iter() });
+            .map(|(served, keys)| async move { served.lookup_many(keys).await.into_iter() });
         let mut answers = join_all(lookups).await;
         self.order
             .into_iter()

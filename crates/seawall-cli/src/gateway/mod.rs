@@ -2,6 +2,7 @@
 
 pub mod feed;
 mod keys;
+mod writes;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,12 +10,15 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use seawall::key::split;
-use seawall::{Cache, CacheBuilder, Copies, Lookup, Origin, Seawall, SeawallBuilder};
-use seawall_sql::{Database, Row, RowKey, Source};
+use seawall::{
+    Cache, CacheBuilder, Copies, Lookup, Origin, Seawall, SeawallBuilder, Settings, Versioned,
+};
+use seawall_sql::{Database, Row, RowKey, Source, Versions, Writer};
 
 use crate::config::{self, Config, Filter, Pinned, With};
 use crate::key_file;
 pub use keys::Keys;
+pub use writes::{Counted, Setback, Writers};
 
 /// What reading one key comes to.
 pub type Answer = seawall::Result<Lookup<Row>>;
@@ -30,6 +34,8 @@ pub struct Gateway {
     database: Database,
     origin: Origin,
     caches: BTreeMap<String, Arc<Served>>,
+    writers: BTreeMap<String, Writer>,
+    counters: BTreeMap<String, Arc<Counted>>,
 }
 
 /// One cache, with the table or query behind it.
@@ -39,11 +45,32 @@ pub struct Served {
     pub source: Source,
     pub config: config::Cache,
     pinned: Vec<RowKey>,
+    /// With a `version`, every read goes through this.
+    versioned: Option<Versioned<RowKey, Row>>,
 }
 
 impl Served {
     pub fn key(&self, text: &str) -> Result<RowKey, seawall_sql::Error> {
         self.source.key(text)
+    }
+
+    /// If so, what memory has is no answer by itself.
+    pub fn checks_version(&self) -> bool {
+        self.versioned.is_some()
+    }
+
+    pub async fn lookup(&self, key: &RowKey) -> Answer {
+        match &self.versioned {
+            None => self.cache.lookup(key).await,
+            Some(versioned) => Box::pin(versioned.lookup(key)).await,
+        }
+    }
+
+    pub async fn lookup_many(&self, keys: Vec<RowKey>) -> Vec<Answer> {
+        match &self.versioned {
+            None => self.cache.lookup_many(keys).await,
+            Some(versioned) => versioned.lookup_many(keys).await,
+        }
     }
 }
 
@@ -60,6 +87,8 @@ impl Gateway {
             database,
             origin,
             caches: BTreeMap::new(),
+            writers: BTreeMap::new(),
+            counters: BTreeMap::new(),
         };
         let gateway = gateway.with_caches(&BTreeMap::new()).await?;
         gateway.with_feed(None).await
@@ -99,6 +128,8 @@ impl Gateway {
             database,
             origin,
             caches: BTreeMap::new(),
+            writers: BTreeMap::new(),
+            counters: BTreeMap::new(),
         };
         let gateway = gateway.with_caches(reusable).await?;
         gateway.with_feed(Some(self)).await
@@ -115,18 +146,20 @@ impl Gateway {
                 prepare(&self.config, &self.database, name).await?,
             ));
         }
-        for (name, config, (source, pinned)) in prepared {
+        let writers = Writers::prepare(&self.config, &self.database).await?;
+        for (name, config, (source, pinned, versions)) in prepared {
             let unchanged = reusable.get(name).filter(|old| {
                 (&old.config, &old.pinned, old.source.fingerprint())
                     == (config, &pinned, source.fingerprint())
             });
             let served = match unchanged {
                 Some(old) => old.clone(),
-                None => Arc::new(self.make_cache(name, config, source, pinned)?),
+                None => Arc::new(self.make_cache(name, config, source, pinned, versions)?),
             };
             served.cache.ready().await;
             self.caches.insert(name.clone(), served);
         }
+        self.start_writers(writers).await?;
         Ok(self)
     }
 
@@ -136,6 +169,7 @@ impl Gateway {
         config: &config::Cache,
         source: Source,
         pinned: Vec<RowKey>,
+        versions: Option<Versions>,
     ) -> Result<Served> {
         let settings = config.settings();
         let loader = source.loader(settings.settle);
@@ -171,6 +205,7 @@ impl Gateway {
             .loader(loader);
         Ok(Served {
             name: name.into(),
+            versioned: versions.map(|versions| versions.check(&cache)),
             cache,
             source,
             config: config.clone(),
@@ -301,15 +336,15 @@ fn statement_timeout(config: &Config) -> Duration {
         .values()
         .map(|cache| cache.settings().load_timeout)
         .max()
-        .unwrap_or_default()
+        .unwrap_or(Settings::default().load_timeout)
 }
 
-/// Checks the cache `name` against the database, and reads its pinned keys.
+/// Checks the cache `name` against the database, reads its pinned keys, and readies its version check.
 pub async fn prepare(
     config: &Config,
     database: &Database,
     name: &str,
-) -> Result<(Source, Vec<RowKey>)> {
+) -> Result<(Source, Vec<RowKey>, Option<Versions>)> {
     let cache = config.cache(name)?;
     let place = || format!("[cache.{name}]");
     let source = database
@@ -323,7 +358,12 @@ pub async fn prepare(
             key_file::read(&config.folder.join(path), name, &cache.key.0, &source)
         }
     };
-    Ok((source, pinned.context("pinned").with_context(place)?))
+    let pinned = pinned.context("pinned").with_context(place)?;
+    let versions = match &cache.version {
+        Some(column) => Some(source.versions(column).await.with_context(place)?),
+        None => None,
+    };
+    Ok((source, pinned, versions))
 }
 
 /// An error and its causes, on one line.

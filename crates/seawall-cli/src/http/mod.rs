@@ -9,6 +9,7 @@ mod pieces;
 mod problem;
 mod read;
 mod target;
+mod write;
 
 use std::sync::Arc;
 
@@ -31,7 +32,7 @@ pub type Routes = TowerToHyperService<Router>;
 pub fn routes(shared: &Arc<Shared>, more: Router) -> Routes {
     let router = Router::new()
         .route("/v1/{cache}", get(read::many).delete(invalidate::many))
-        .route("/v1/{cache}/{key}", get(read::routed).delete(invalidate::one))
+        .route("/v1/{cache}/{key}", get(read::routed).delete(invalidate::one).patch(write::patch).post(write::increment))
         .route("/v1/{cache}/{key}/hold", post(invalidate::hold).delete(invalidate::one))
         .route("/v1/{cache}/{key}/expire", post(invalidate::expire))
         .route("/admin/{cache}/tags/{tag}", delete(invalidate::tag))

@@ -8,7 +8,7 @@ use axum::response::{IntoResponse, Response};
 use seawall::ErrorKind;
 use serde::Serialize;
 
-use crate::gateway::explain;
+use crate::gateway::{Setback, explain};
 use crate::limits::HTTP_BODY_BYTES;
 
 /// The `kind` member: finer than the status, so that a missing row and a mistyped URL differ.
@@ -27,6 +27,8 @@ pub enum Kind {
     Overloaded,
     Origin,
     Timeout,
+    Rejected,
+    Unknown,
 }
 
 impl Kind {
@@ -41,7 +43,8 @@ impl Kind {
             Self::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             Self::Overloaded => StatusCode::SERVICE_UNAVAILABLE,
             Self::Origin => StatusCode::BAD_GATEWAY,
-            Self::Timeout => StatusCode::GATEWAY_TIMEOUT,
+            Self::Timeout | Self::Unknown => StatusCode::GATEWAY_TIMEOUT,
+            Self::Rejected => StatusCode::UNPROCESSABLE_ENTITY,
         }
     }
 }
@@ -62,6 +65,10 @@ impl Problem {
 
     pub fn invalid(detail: impl Display) -> Self {
         Self::new(Kind::Invalid, detail)
+    }
+
+    pub fn absent(name: &str, key: impl Display) -> Self {
+        Self::new(Kind::Absent, format_args!("{name} has no key {key}"))
     }
 
     pub fn body_too_large() -> Self {
@@ -122,10 +129,12 @@ impl IntoResponse for Problem {
 
 impl From<&seawall::Error> for Problem {
     fn from(error: &seawall::Error) -> Self {
-        let kind = match error.kind() {
-            ErrorKind::Origin => Kind::Origin,
-            ErrorKind::Timeout => Kind::Timeout,
-            ErrorKind::Invalid => Kind::Invalid,
+        let kind = match (Setback::of(error), error.kind()) {
+            (Some(Setback::Rejected), _) => Kind::Rejected,
+            (Some(Setback::Unknown), _) => Kind::Unknown,
+            (_, ErrorKind::Origin) => Kind::Origin,
+            (_, ErrorKind::Timeout) => Kind::Timeout,
+            (_, ErrorKind::Invalid) => Kind::Invalid,
             _ => Kind::Overloaded,
         };
         Self::new(kind, explain(error))

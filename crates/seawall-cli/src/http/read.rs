@@ -14,8 +14,9 @@ use seawall::Source;
 use serde_json::json;
 
 use super::pieces::Pieces;
-use super::problem::{Kind, Problem};
+use super::problem::Problem;
 use super::target::{self, Target};
+use super::write;
 use crate::gateway::Gateway;
 use crate::server::Shared;
 
@@ -26,21 +27,24 @@ pub async fn one(
     key: &str,
     request: &HeaderMap,
 ) -> Result<Response, Problem> {
-    let served = target::cache(gateway, cache)?;
+    let served = match target::cache(gateway, cache) {
+        Ok(served) => served,
+        Err(unknown) => {
+            let name = target::decode(cache)?;
+            let counted = gateway.counter(&name).map_err(|_| unknown)?;
+            return Box::pin(write::count(counted, &name, key, None)).await;
+        }
+    };
     let key = target::key(served, key)?;
     let forced = forces_load(request);
     let found = match forced {
         true => Box::pin(served.cache.refresh(&key)).await,
-        false => served.cache.lookup(&key).await,
+        false => served.lookup(&key).await,
     };
     let found = found.map_err(|error| Problem::from(&error))?;
     let response = match &found.value {
         Some(row) => json(row.hash(), row.json().clone().into(), request),
-        None => Problem::new(
-            Kind::Absent,
-            format_args!("{} has no key {key}", served.name),
-        )
-        .into_response(),
+        None => Problem::absent(&served.name, &key).into_response(),
     };
     Ok(with_status(response, found.source, found.age, forced))
 }
@@ -72,7 +76,7 @@ pub async fn many(target: Target, request: HeaderMap) -> Result<Response, Proble
     let valid = keys.iter().flatten();
     let answers = match forced {
         true => join_all(valid.map(|key| cache.refresh(key))).await,
-        false => cache.lookup_many(valid.cloned().collect::<Vec<_>>()).await,
+        false => target.served.lookup_many(valid.cloned().collect()).await,
     };
 
     let (mut values, mut failed, mut rest) = (Vec::new(), Vec::new(), answers.iter());
@@ -134,7 +138,7 @@ fn with_status(mut response: Response, source: Source, age: Duration, forced: bo
 }
 
 /// 200 with `body`, or 304 if the client has it.
-fn json(hash: u64, body: Body, request: &HeaderMap) -> Response {
+pub fn json(hash: u64, body: Body, request: &HeaderMap) -> Response {
     let mut tag = [b'"'; 18];
     for (place, digit) in tag[1..17].iter_mut().enumerate() {
         *digit = b"0123456789abcdef"[(hash >> (4 * place)) as usize % 16];

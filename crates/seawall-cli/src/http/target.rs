@@ -104,7 +104,7 @@ pub fn key(served: &Served, segment: &str) -> Result<RowKey, Problem> {
     served.key(&decode(segment)?).map_err(Problem::invalid)
 }
 
-fn decode(text: &str) -> Result<Cow<'_, str>, Problem> {
+pub fn decode(text: &str) -> Result<Cow<'_, str>, Problem> {
     percent_decode_str(text)
         .decode_utf8()
         .map_err(|_| Problem::invalid("the URL is not UTF-8"))

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use super::counters::{self, Form, is_counter};
 use super::handshake;
 use super::outbox::Shape;
 use super::parser::Words;
@@ -43,11 +44,17 @@ pub type Outcome = Result<(), String>;
 /// Runs one command, which gives exactly one reply.
 pub fn run(session: &mut Session, gateway: &Gateway, name: &[u8], words: Words<'_>) {
     let outcome = match (name, words.len() - 1) {
-        (b"GET", 1) => get(session, gateway, words.get(1).unwrap_or_default()),
+        (b"GET", 1) => get(session, gateway, words),
+        (b"MGET", keys @ 1..=RESP_BATCH_KEYS) if is_counter(gateway, words.get(1)) => {
+            counters::read(session, gateway, words, Form::Many(keys))
+        }
         (b"MGET", keys @ 1..) => read(session, gateway, words, Shape::Rows(keys)),
         (b"EXISTS", keys @ 1..) => read(session, gateway, words, Shape::Count(keys)),
         (b"DEL" | b"UNLINK", 1..) => invalidate(session, gateway, words),
-        (b"GET" | b"MGET" | b"EXISTS" | b"DEL" | b"UNLINK", _) => Err(wrong_arguments(name)),
+        (b"INCR", 1) | (b"INCRBY", 2) => counters::add(session, gateway, words, 1),
+        (b"DECR", 1) | (b"DECRBY", 2) => counters::add(session, gateway, words, -1),
+        (b"GET" | b"MGET" | b"EXISTS" | b"DEL" | b"UNLINK", _)
+        | (b"INCR" | b"INCRBY" | b"DECR" | b"DECRBY", _) => Err(wrong_arguments(name)),
         _ => handshake::run(session, gateway, name, words),
     };
     if let Err(message) = outcome {
@@ -55,12 +62,19 @@ pub fn run(session: &mut Session, gateway: &Gateway, name: &[u8], words: Words<'
     }
 }
 
-fn get(session: &mut Session, gateway: &Gateway, word: &[u8]) -> Outcome {
-    let (served, key) = resolve(gateway, word)?;
-    // Memory still holds what an earlier `DEL` of this turn is about to remove. And inside `EXEC`,
-    // which cannot pause, only a gap keeps the rows from piling up as copies.
+fn get(session: &mut Session, gateway: &Gateway, words: Words<'_>) -> Outcome {
+    let (served, key) = match resolve(gateway, words.get(1).unwrap_or_default()) {
+        Err(_) if is_counter(gateway, words.get(1)) => {
+            return counters::read(session, gateway, words, Form::One);
+        }
+        resolved => resolved?,
+    };
+    // Memory still holds what an earlier `DEL` or `INCR` of this turn is about to remove. And inside
+    // `EXEC`, which cannot pause, only a gap keeps the rows from piling up as copies.
     if session.invalidations.is_empty()
+        && session.counts.is_empty()
         && session.outbox.has_room()
+        && !served.checks_version()
         && let Some(()) = served.cache.with_local(&*key, |row| {
             session.reply().bulk_or_nil(row.map(|row| row.json()))
         })
@@ -113,12 +127,16 @@ fn resolve<'a>(
     gateway: &'a Gateway,
     word: &'a [u8],
 ) -> Result<(&'a Arc<Served>, Cow<'a, str>), String> {
-    let (cache, key) = str::from_utf8(word)
-        .ok()
-        .and_then(|text| text.split_once(':'))
-        .ok_or_else(|| format!("ERR the key {} is not CACHE:KEY, in UTF-8", quote(word)))?;
+    let (cache, key) = split(word)?;
     let served = gateway.cache(cache).map_err(bad_key)?;
     Ok((served, served.source.canonical(key).map_err(bad_key)?))
+}
+
+pub fn split(word: &[u8]) -> Result<(&str, &str), String> {
+    let parts = str::from_utf8(word)
+        .ok()
+        .and_then(|text| text.split_once(':'));
+    parts.ok_or_else(|| format!("ERR the key {} is not CACHE:KEY, in UTF-8", quote(word)))
 }
 
 fn bad_key(why: impl std::fmt::Display) -> String {
@@ -144,6 +162,7 @@ pub fn unknown(name: &[u8], as_sent: &[u8]) -> String {
         b"FLUSHDB" | b"FLUSHALL" | b"KEYS" | b"SCAN" => {
             "to empty a cache, use POST /admin/CACHE/clear over HTTP"
         }
+        b"INCRBYFLOAT" | b"HINCRBY" => "a counter is an integer: use INCRBY COUNTER:KEY",
         b"HGET" | b"HMGET" | b"HGETALL" | b"JSON.GET" => "GET returns the whole row as JSON",
         _ => "seawall reads with GET or MGET CACHE:KEY, and invalidates with DEL or UNLINK",
     };

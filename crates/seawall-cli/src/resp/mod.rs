@@ -2,9 +2,11 @@
 //!
 //! Each turn runs every command that has arrived, then writes once. Hits are answered on the spot.
 //! The turn's other reads leave together, so a pipeline of misses is one query, and later turns
-//! do not wait for them. The turn's invalidations are carried out before either happens.
+//! do not wait for them. The turn's invalidations and its commands on counters are carried out
+//! before either happens.
 
 mod commands;
+mod counters;
 mod handshake;
 mod outbox;
 mod parser;
@@ -52,6 +54,10 @@ async fn converse(stream: &mut TcpStream, shared: &Shared) -> io::Result<()> {
         let starved = session.run(&mut parser, &mut input);
         if !session.invalidations.is_empty() {
             Box::pin(std::mem::take(&mut session.invalidations).invalidate()).await;
+        }
+        if !session.counts.is_empty() {
+            let counts = Box::pin(counters::run(std::mem::take(&mut session.counts))).await;
+            session.outbox.counts.extend(counts);
         }
         if !session.reads.is_empty() {
             reads.push_back(std::mem::take(&mut session.reads).look_up());

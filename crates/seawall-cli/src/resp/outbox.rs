@@ -14,8 +14,9 @@ use bytes::{Buf, BytesMut};
 use seawall::{Error, ErrorKind};
 use seawall_sql::Row;
 
+use super::counters::{Count, Form};
 use super::reply::{Protocol, Reply};
-use crate::gateway::{Answer, explain};
+use crate::gateway::{Answer, Setback, explain};
 use crate::limits::{RESP_PIPELINE_KEYS, RESP_REPLY_BYTES};
 
 /// The reply that a gap waits for.
@@ -27,6 +28,8 @@ pub enum Shape {
     Rows(usize),
     /// `EXISTS`: how many of this many keys have a row.
     Count(usize),
+    /// A command on counters, which reads no row.
+    Counter(Form),
 }
 
 impl Shape {
@@ -34,6 +37,7 @@ impl Shape {
         match self {
             Self::Row => 1,
             Self::Rows(keys) | Self::Count(keys) => keys,
+            Self::Counter(_) => 0,
         }
     }
 }
@@ -59,6 +63,8 @@ pub struct Outbox {
     /// The outcomes of those keys so far, in the same order. Rows are shared here, not copied, so
     /// a huge `MGET` takes memory only as the client reads it.
     answers: VecDeque<Result<Option<Arc<Row>>, Error>>,
+    /// The outcomes that the gaps of counters wait for. They are all in before any gap is filled.
+    pub counts: VecDeque<Count>,
 }
 
 impl Outbox {
@@ -129,14 +135,15 @@ impl Outbox {
             protocol: gap.protocol,
         };
         let keys = gap.shape.keys();
-        let failure = self
+        let failed = self
             .answers
             .range(..keys)
             .find_map(|answer| answer.as_ref().err());
         let mut rows = self.answers.range(..keys).flatten().flatten();
-        match (failure, gap.shape) {
+        match (failed, gap.shape) {
+            (_, Shape::Counter(form)) => form.reply(reply, self.counts.drain(..form.keys())),
             // One failure fails the command: clients would take a hole in an array for "absent".
-            (Some(error), _) => reply.error(format_args!("{} {}", code(error), explain(error))),
+            (Some(error), _) => reply.error(failure(error)),
             (None, Shape::Row) => reply.bulk_or_nil(rows.next().map(|row| row.json())),
             (None, Shape::Count(_)) => reply.integer(rows.count()),
             (None, Shape::Rows(_)) => {
@@ -155,11 +162,14 @@ impl Outbox {
     }
 }
 
-fn code(error: &Error) -> &'static str {
-    match error.kind() {
-        ErrorKind::Overloaded | ErrorKind::Closed => "OVERLOADED",
-        ErrorKind::Origin => "ORIGIN",
-        ErrorKind::Timeout => "TIMEOUT",
+/// The error reply, which starts with its code.
+pub fn failure(error: &Error) -> String {
+    let code = match (Setback::of(error), error.kind()) {
+        (Some(Setback::Unknown), _) => "UNKNOWN",
+        (None, ErrorKind::Overloaded | ErrorKind::Closed) => "OVERLOADED",
+        (None, ErrorKind::Origin) => "ORIGIN",
+        (None, ErrorKind::Timeout) => "TIMEOUT",
         _ => "ERR",
-    }
+    };
+    format!("{code} {}", explain(error))
 }

@@ -34,7 +34,7 @@ impl Reply<'_> {
         );
     }
 
-    pub fn integer(&mut self, number: usize) {
+    pub fn integer(&mut self, number: impl itoa::Integer) {
         self.number(b':', number);
     }
 
@@ -66,7 +66,7 @@ impl Reply<'_> {
         }
     }
 
-    fn number(&mut self, kind: u8, number: usize) {
+    fn number(&mut self, kind: u8, number: impl itoa::Integer) {
         self.line(kind, itoa::Buffer::new().format(number).as_bytes());
     }
 

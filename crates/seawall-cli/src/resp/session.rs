@@ -5,11 +5,14 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use bytes::{Buf, BytesMut};
 
 use super::commands::{self, Name};
+use super::counters::Step;
 use super::outbox::Outbox;
 use super::parser::{Broken, Parser, Words};
 use super::reply::{Protocol, Reply};
 use crate::gateway::{Gateway, Keys};
-use crate::limits::{RESP_BATCH_KEYS, RESP_HANDSHAKE_BYTES, RESP_REQUEST_BYTES};
+use crate::limits::{
+    RESP_BATCH_KEYS, RESP_HANDSHAKE_BYTES, RESP_PIPELINE_KEYS, RESP_REQUEST_BYTES,
+};
 use crate::server::{Refusal, Shared};
 
 pub struct Session<'a> {
@@ -32,6 +35,8 @@ pub struct Session<'a> {
     /// Keys to invalidate. Their replies are already in the outbox, so this must be done before
     /// it is sent, and before `reads` start.
     pub invalidations: Keys,
+    /// Commands on counters, which must also be done before `reads` start.
+    pub counts: Vec<Step>,
 }
 
 /// Commands queued to run together. Several clients wrap every pipeline in one.
@@ -58,6 +63,7 @@ impl<'a> Session<'a> {
             outbox: Outbox::default(),
             reads: Keys::default(),
             invalidations: Keys::default(),
+            counts: Vec::new(),
         }
     }
 
@@ -72,7 +78,10 @@ impl<'a> Session<'a> {
             self.authenticated = gateway.admits(&self.token);
         }
         while !self.ended && !input.is_empty() {
-            if !self.outbox.has_room() || self.invalidations.len() >= RESP_BATCH_KEYS {
+            if !self.outbox.has_room()
+                || self.invalidations.len() >= RESP_BATCH_KEYS
+                || self.counts.len() >= RESP_PIPELINE_KEYS
+            {
                 return false;
             }
             let limit = if self.authenticated {

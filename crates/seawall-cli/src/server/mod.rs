@@ -125,6 +125,7 @@ impl Server {
                 tasks.len()
             );
         }
+        _ = timeout(DRAIN, gateway.load_full().flush_counters()).await;
         gateway.load_full().stop_feed(None).await;
         let delivered = gateway.load_full().wall.close().await;
         delivered

@@ -69,7 +69,7 @@ async fn a_missing_row_is_told_from_a_wrong_request() {
     let put = gateway.send("PUT /v1/product/1").await;
     assert_eq!(
         put.is_problem(405, "method").header("allow"),
-        "GET,HEAD,DELETE"
+        "GET,HEAD,DELETE,PATCH,POST"
     );
 }
 

@@ -15,3 +15,4 @@ mod monitoring;
 mod pages;
 mod resp;
 mod wire;
+mod writes;

@@ -84,7 +84,6 @@ async fn java() {
     .await;
 }
 
-/// Each `$ command` of a console block is run, and must print the lines below it.
 #[tokio::test]
 async fn console_sessions() {
     for name in ["gateway.md", "http.md", "redis-protocol.md"] {
@@ -92,22 +91,40 @@ async fn console_sessions() {
         let gateway = shop
             .serve(&format!("{}{PRODUCT}", redis_section(&redis)))
             .await;
-        let session = format!("\n{}", blocks(&page(name), "console"));
-        assert!(session.starts_with("\n$ "));
-        for exchange in session.split("\n$ ").skip(1) {
-            let (command, shown) = exchange.split_once('\n').unwrap_or((exchange, ""));
-            let resp_port = gateway.resp.rsplit(':').next().unwrap();
-            let command = command
-                .replace("-p 7601", &format!("-p {resp_port}"))
-                .replace("localhost:7600", &gateway.http);
-            let outcome =
-                Outcome::of(client(&shop, &["sh", "-c", &command]).env("no_proxy", "*")).await;
-            assert_eq!(
-                outcome.expect(0, &[]).stdout.trim(),
-                shown.trim(),
-                "{name}: {command}"
-            );
-        }
+        replay(name, &shop, &gateway).await;
+    }
+}
+
+#[tokio::test]
+async fn the_page_on_writing() {
+    let (shop, redis) = (Shop::new().await, Redis::start().await.unwrap());
+    shop.sql(
+        "ALTER TABLE products ADD likes INTEGER DEFAULT 0;
+         CREATE TABLE payments (id INTEGER PRIMARY KEY, state TEXT, version INTEGER);
+         INSERT INTO payments VALUES (1, 'open', 1)",
+    )
+    .await;
+    shop.configure(&blocks(&page("writing.md"), "toml"));
+    let gateway = Gateway::start(shop.command("serve").env("REDIS_URL", redis.url())).await;
+    replay("writing.md", &shop, &gateway).await;
+}
+
+/// Each `$ command` of a console block is run, and must print the lines below it.
+async fn replay(name: &str, shop: &Shop, gateway: &Gateway) {
+    let session = format!("\n{}", blocks(&page(name), "console"));
+    assert!(session.starts_with("\n$ "));
+    for exchange in session.split("\n$ ").skip(1) {
+        let (command, shown) = exchange.split_once('\n').unwrap_or((exchange, ""));
+        let resp_port = gateway.resp.rsplit(':').next().unwrap();
+        let command = command
+            .replace("-p 7601", &format!("-p {resp_port}"))
+            .replace("localhost:7600", &gateway.http);
+        let outcome = Outcome::of(client(shop, &["sh", "-c", &command]).env("no_proxy", "*")).await;
+        assert_eq!(
+            outcome.expect(0, &[]).stdout.trim(),
+            shown.trim(),
+            "{name}: {command}"
+        );
     }
 }
 

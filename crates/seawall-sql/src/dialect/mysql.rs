@@ -2,6 +2,7 @@
 
 mod record;
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -10,7 +11,10 @@ use sqlx::error::DatabaseError;
 use sqlx::mysql::{MySqlArguments, MySqlColumn, MySqlConnectOptions, MySqlDatabaseError};
 use sqlx::{Arguments, Column, Executor, MySql, MySqlConnection, MySqlPool, Type};
 
-use super::{CatalogQueries, Dialect, KeyColumn, KeyType, Probe, Reading, ReplicationQueries};
+use super::{
+    CatalogQueries, Dialect, Field, KeyColumn, KeyType, Probe, Reading, ReplicationQueries,
+    WriteSyntax,
+};
 use crate::driver::{Driver, Param};
 use crate::error::{BoxError, ErrorKind, Result};
 use crate::pool::{Limits, Pool};
@@ -184,6 +188,44 @@ impl Dialect for MySql {
             };
             Ok(Some(KeyColumn::of(holds)))
         })
+    }
+
+    fn writing(&self) -> WriteSyntax {
+        WriteSyntax {
+            begin: "START TRANSACTION",
+            lock: "FOR UPDATE",
+            skip_duplicate_stream: "ON DUPLICATE KEY UPDATE stream = stream",
+            greatest_integer: u64::MAX.into(),
+        }
+    }
+
+    fn integers(&self, field: &Field) -> Option<RangeInclusive<i64>> {
+        let bits = match field.type_name.split(' ').next()? {
+            "TINYINT" | "BOOLEAN" => 8,
+            "SMALLINT" => 16,
+            "MEDIUMINT" => 24,
+            "INT" => 32,
+            "BIGINT" => 64,
+            _ => return None,
+        };
+        Some(match field.type_name.ends_with("UNSIGNED") {
+            true => 0..=i64::MAX >> (63 - bits.min(63)),
+            false => i64::MIN >> (64 - bits)..=i64::MAX >> (64 - bits),
+        })
+    }
+
+    fn new_value(
+        &self,
+        declared_type: &str,
+        _: &str,
+        mut plain: Param,
+        _: usize,
+    ) -> (String, Param) {
+        // The session is in UTC, and the server does not know that name for it.
+        if let (true, Param::Text(time)) = (declared_type.starts_with("timestamp"), &mut plain) {
+            time.truncate(time.trim_end_matches('Z').len());
+        }
+        ("?".into(), plain)
     }
 
     fn replication(&self) -> Option<ReplicationQueries> {

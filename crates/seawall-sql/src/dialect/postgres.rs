@@ -1,5 +1,6 @@
 //! PostgreSQL. The driver reads the common types, and the server turns every other into JSON.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -12,7 +13,10 @@ use sqlx::{
 };
 use uuid::Uuid;
 
-use super::{CatalogQueries, Dialect, KeyColumn, KeyType, Probe, Reading, ReplicationQueries};
+use super::{
+    CatalogQueries, Dialect, Field, KeyColumn, KeyType, Probe, Reading, ReplicationQueries,
+    WriteSyntax,
+};
 use crate::cell::Cell;
 use crate::driver::{Driver, Param, Record};
 use crate::error::{BoxError, Result};
@@ -268,6 +272,40 @@ impl Dialect for Postgres {
                 name => name.strip_prefix(ENUM).map(|ty| cast_to(ty, KeyType::Text)),
             })
         })
+    }
+
+    fn writing(&self) -> WriteSyntax {
+        WriteSyntax {
+            // A writer that is cut off must not keep its rows locked.
+            begin: "BEGIN ISOLATION LEVEL READ COMMITTED; \
+                SET LOCAL idle_in_transaction_session_timeout = '30s'",
+            // FOR UPDATE would also stop inserts of rows that refer to these.
+            lock: "FOR NO KEY UPDATE",
+            skip_duplicate_stream: "ON CONFLICT DO NOTHING",
+            greatest_integer: i64::MAX.into(),
+        }
+    }
+
+    fn integers(&self, field: &Field) -> Option<RangeInclusive<i64>> {
+        match field.type_name.as_str() {
+            "INT2" => Some(i16::MIN.into()..=i16::MAX.into()),
+            "INT4" => Some(i32::MIN.into()..=i32::MAX.into()),
+            "INT8" => Some(i64::MIN..=i64::MAX),
+            _ => None,
+        }
+    }
+
+    /// The server reads JSON as any type, and unlike a cast it refuses text that is too long.
+    fn new_value(
+        &self,
+        declared_type: &str,
+        json: &str,
+        _: Param,
+        number: usize,
+    ) -> (String, Param) {
+        let sql =
+            format!("(SELECT v FROM json_to_record(${number}::json) AS r (v {declared_type}))");
+        (sql, Param::Text(format!(r#"{{"v":{json}}}"#)))
     }
 
     fn replication(&self) -> Option<ReplicationQueries> {

@@ -1,5 +1,6 @@
 //! SQLite, where a value has its own type whatever its column declares.
 
+use std::ops::RangeInclusive;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -12,7 +13,10 @@ use sqlx::{
     ValueRef,
 };
 
-use super::{CatalogQueries, Dialect, KeyColumn, KeyType, Probe, Reading, ReplicationQueries};
+use super::{
+    CatalogQueries, Dialect, Field, KeyColumn, KeyType, Probe, Reading, ReplicationQueries,
+    WriteSyntax,
+};
 use crate::cell::Cell;
 use crate::driver::{Driver, Param, Record};
 use crate::error::{BoxError, ErrorKind, Result};
@@ -105,6 +109,12 @@ impl Driver for Sqlite {
     fn is_timeout(error: &dyn DatabaseError) -> bool {
         // SQLITE_BUSY and SQLITE_INTERRUPT.
         matches!(error.code().as_deref(), Some("5" | "9"))
+    }
+
+    fn rejects_value(error: &dyn DatabaseError) -> bool {
+        // SQLITE_CONSTRAINT and SQLITE_MISMATCH, in the low byte of an extended code.
+        let code = error.code().and_then(|code| code.parse::<u32>().ok());
+        code.is_some_and(|code| matches!(code & 0xff, 19 | 20))
     }
 
     /// These share their code with a missing table.
@@ -200,6 +210,36 @@ impl Dialect for Sqlite {
             })
         };
         ready(Ok(key)).boxed()
+    }
+
+    fn writing(&self) -> WriteSyntax {
+        WriteSyntax {
+            // Locks the whole database, at once: a lock that is taken later cannot be waited for.
+            begin: "BEGIN IMMEDIATE",
+            lock: "",
+            skip_duplicate_stream: "ON CONFLICT DO NOTHING",
+            greatest_integer: i64::MAX.into(),
+        }
+    }
+
+    fn integers(&self, field: &Field) -> Option<RangeInclusive<i64>> {
+        let declared = field.declared_type.as_ref()?;
+        declared.contains("int").then_some(i64::MIN..=i64::MAX)
+    }
+
+    fn new_value(
+        &self,
+        declared_type: &str,
+        json: &str,
+        plain: Param,
+        _: usize,
+    ) -> (String, Param) {
+        // A column with no type would keep a fraction as text.
+        let is_fraction = matches!(plain, Param::Text(_)) && json.parse::<f64>().is_ok();
+        match is_fraction && declared_type.is_empty() {
+            true => ("CAST(? AS REAL)".into(), plain),
+            false => ("?".into(), plain),
+        }
     }
 
     fn replication(&self) -> Option<ReplicationQueries> {

@@ -8,6 +8,7 @@ use sqlx::pool::{PoolConnection, PoolOptions};
 use sqlx::{Column, ConnectOptions, Connection, Executor, SqlStr, Statement};
 use tokio::sync::RwLock;
 
+use super::transaction::{Open, Transaction};
 use super::{Limits, statement};
 use crate::dialect::Field;
 use crate::driver::{Driver, Param, Record, Records};
@@ -26,6 +27,7 @@ const LONG_IDLE: Duration = Duration::from_secs(30);
 /// [`Pooled`] without its type parameter.
 pub(super) trait Connections: Send + Sync {
     fn fetch<'a>(&'a self, sql: SqlStr, params: &'a [Param]) -> BoxFuture<'a, Result<Records>>;
+    fn begin(&self) -> BoxFuture<'_, Result<Box<dyn Transaction + '_>>>;
     fn describe(&self, sql: SqlStr) -> BoxFuture<'_, Result<Vec<Field>>>;
     fn close(&self) -> BoxFuture<'_, ()>;
 }
@@ -36,7 +38,7 @@ pub(super) struct Pooled<D: Driver> {
     /// The statement timeout; `None` for a user's pool.
     timeout: Option<Duration>,
     /// Shared by running queries, so that `refusal` knocks alone, and never on a busy server.
-    in_use: RwLock<()>,
+    pub(super) in_use: RwLock<()>,
 }
 
 impl<D: Driver> Pooled<D> {
@@ -82,9 +84,14 @@ impl<D: Driver> Pooled<D> {
         &self,
         read: impl Fn(&mut D::Connection) -> BoxFuture<'_, sqlx::Result<T>>,
     ) -> Result<T> {
-        let patience = self
-            .timeout
-            .map_or(Duration::MAX, |timeout| timeout + GRACE);
+        Ok(self.run_keeping(read).await?.0)
+    }
+
+    /// As [`run`](Pooled::run), and returns the connection too.
+    pub(super) async fn run_keeping<T>(
+        &self,
+        read: impl Fn(&mut D::Connection) -> BoxFuture<'_, sqlx::Result<T>>,
+    ) -> Result<(T, PoolConnection<D>)> {
         let mut dead = 0;
         loop {
             let mut connection = self.acquire().await?;
@@ -100,13 +107,10 @@ impl<D: Driver> Pooled<D> {
                 }
                 Ok(answer)
             };
-            let error = match tokio::time::timeout(patience, attempt).await {
-                Ok(Ok(answer)) => return answer.map_err(|error| self.failure(error)),
+            let error = match tokio::time::timeout(self.patience(), attempt).await {
+                Ok(Ok(answer)) => return Ok((answer.map_err(|e| self.failure(e))?, connection)),
                 Ok(Err(error)) => self.unreachable(&error),
-                Err(_) => ErrorKind::Timeout.because(format_args!(
-                    "{} did not answer within {patience:?}",
-                    self.address
-                )),
+                Err(_) => self.silence(),
             };
             // Back in the pool, a silent one would hold its place while it waits for that answer.
             drop(connection.detach());
@@ -116,6 +120,33 @@ impl<D: Driver> Pooled<D> {
             {
                 return Err(error);
             }
+        }
+    }
+
+    /// How long a statement may go unanswered.
+    pub(super) fn patience(&self) -> Duration {
+        self.timeout
+            .map_or(Duration::MAX, |timeout| timeout + GRACE)
+    }
+
+    pub(super) fn silence(&self) -> Error {
+        let (address, patience) = (&self.address, self.patience());
+        ErrorKind::Timeout.because(format_args!("{address} did not answer within {patience:?}"))
+    }
+
+    pub(super) fn query<'c>(
+        &self,
+        connection: &'c mut D::Connection,
+        sql: SqlStr,
+        params: &[Param],
+    ) -> BoxFuture<'c, sqlx::Result<Vec<D::Row>>> {
+        let mut arguments = D::Arguments::default();
+        match params
+            .iter()
+            .try_for_each(|param| D::bind(&mut arguments, param))
+        {
+            Ok(()) => D::fetch(connection, sql, arguments, self.timeout),
+            Err(error) => async { Err(sqlx::Error::Encode(error)) }.boxed(),
         }
     }
 
@@ -155,7 +186,7 @@ impl<D: Driver> Pooled<D> {
         ErrorKind::Unreachable.because(format_args!("no connection to {}: {cause}", self.address))
     }
 
-    fn failure(&self, error: sqlx::Error) -> Error {
+    pub(super) fn failure(&self, error: sqlx::Error) -> Error {
         match &error {
             sqlx::Error::Database(error) => match error.as_ref() {
                 error if D::is_timeout(error) => {
@@ -173,22 +204,12 @@ impl<D: Driver> Pooled<D> {
 
 impl<D: Driver> Connections for Pooled<D> {
     fn fetch<'a>(&'a self, sql: SqlStr, params: &'a [Param]) -> BoxFuture<'a, Result<Records>> {
-        let rows = self.run(move |connection| {
-            let mut arguments = D::Arguments::default();
-            match params
-                .iter()
-                .try_for_each(|param| D::bind(&mut arguments, param))
-            {
-                Ok(()) => D::fetch(connection, sql.clone(), arguments, self.timeout),
-                Err(error) => async { Err(sqlx::Error::Encode(error)) }.boxed(),
-            }
-        });
-        rows.map_ok(|rows| {
-            rows.into_iter()
-                .map(|row| Box::new(row) as Box<dyn Record>)
-                .collect()
-        })
-        .boxed()
+        let rows = self.run(move |connection| self.query(connection, sql.clone(), params));
+        rows.map_ok(records::<D>).boxed()
+    }
+
+    fn begin(&self) -> BoxFuture<'_, Result<Box<dyn Transaction + '_>>> {
+        Open::begin(self).map_ok(|open| Box::new(open) as _).boxed()
     }
 
     fn describe(&self, sql: SqlStr) -> BoxFuture<'_, Result<Vec<Field>>> {
@@ -211,6 +232,11 @@ impl<D: Driver> Connections for Pooled<D> {
     fn close(&self) -> BoxFuture<'_, ()> {
         self.pool.close().boxed()
     }
+}
+
+pub(super) fn records<D: Driver>(rows: Vec<D::Row>) -> Records {
+    let boxed = |row| Box::new(row) as Box<dyn Record>;
+    rows.into_iter().map(boxed).collect()
 }
 
 async fn prepare<D: Driver>(

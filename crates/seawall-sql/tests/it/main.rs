@@ -14,9 +14,11 @@ macro_rules! on {
 
 mod collations;
 mod connections;
+mod counters;
 mod declarations;
 mod incidents;
 mod keys;
 mod replicas;
 mod server;
 mod types;
+mod writes;

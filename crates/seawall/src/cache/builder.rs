@@ -256,6 +256,7 @@ impl<K: Key, V: Send + Sync + 'static> CacheBuilder<K, V> {
                 .map(|lane| Queue::new(&self.origin, &store.clock, lane, single_key)),
             origin: self.origin,
             load,
+            primary_only: false.into(),
             filter: self
                 .filter
                 .map(|(filter, pages)| KeyFilter::new(filter, pages, &keyspace, &self.settings)),

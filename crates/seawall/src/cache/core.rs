@@ -12,7 +12,12 @@ use crate::{
     stats::{Counters, HotKey},
     store::{Keyspace, Member, Notice, link::Link, record::Stamp},
 };
-use std::{borrow::Borrow, hash::Hash, sync::Arc, time::Duration};
+use std::{
+    borrow::Borrow,
+    hash::Hash,
+    sync::{Arc, atomic::AtomicBool},
+    time::Duration,
+};
 use tokio::sync::Notify;
 
 type Hook<A, R> = Option<Box<dyn Fn(&A) -> R + Send + Sync>>;
@@ -43,6 +48,8 @@ pub(super) struct Core<K: Send, V: Send + Sync> {
     /// By lane.
     pub queues: [Arc<Queue<Flight<K, V>>>; 2],
     pub load: Load<K, V>,
+    /// Set for a version check, which a replica would deceive.
+    pub primary_only: AtomicBool,
     pub filter: Option<KeyFilter<K>>,
     pub flood: Flood,
     pub tags: Option<Box<Tags<K>>>,

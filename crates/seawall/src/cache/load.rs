@@ -18,7 +18,11 @@ use crate::{
         link::{Link, View},
     },
 };
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{
+    pin::pin,
+    sync::{Arc, atomic::Ordering::SeqCst},
+    time::Duration,
+};
 
 const WARN_AT_BYTES: usize = 100_000;
 /// Allows for the error in our reading of Redis's clock.
@@ -68,11 +72,12 @@ impl<K: Key, V: Send + Sync + 'static> Core<K, V> {
             ];
             load.held_until = ends.into_iter().flatten().min();
         }
-        let held = loads.iter().any(|load| {
-            load.held_until.is_some()
-                || matches!(load.flight.plan, Plan::Aside)
-                || load.tagging.held
-        });
+        let held = self.primary_only.load(SeqCst)
+            || loads.iter().any(|load| {
+                load.held_until.is_some()
+                    || matches!(load.flight.plan, Plan::Aside)
+                    || load.tagging.held
+            });
         let batch = Batch {
             keys: loads.iter().map(|load| load.flight.key.clone()).collect(),
             held,

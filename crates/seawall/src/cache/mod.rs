@@ -15,6 +15,8 @@ mod pinned;
 mod query;
 mod read;
 mod tags;
+mod through;
+mod versioned;
 mod warm;
 mod write;
 
@@ -22,6 +24,8 @@ pub use audit::Audit;
 pub use builder::CacheBuilder;
 pub use copies::Copies;
 pub use memo::{Memo, Outcome};
+pub use through::Written;
+pub use versioned::Versioned;
 pub use warm::Warmed;
 
 use self::{core::Core, read::Purpose};

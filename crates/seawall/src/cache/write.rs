@@ -71,14 +71,26 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
         K: Borrow<Q>,
         Q: ToOwned<Owned = K> + ?Sized,
     {
+        self.update_many([key.to_owned()], write).await
+    }
+
+    /// Like [`update`](Self::update), for a write to several keys.
+    pub async fn update_many<T, E>(
+        &self,
+        keys: impl IntoIterator<Item = K>,
+        write: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, E> {
         let (core, id) = (&self.core, HoldId::random());
         let mut unfinished = Unfinished {
             keyspace: &core.keyspace,
-            key: self.redis_key(&key.to_owned()),
+            keys: keys
+                .into_iter()
+                .filter_map(|key| self.redis_key(&key))
+                .collect(),
         };
         let change = async |change| {
             core.keyspace
-                .invalidate(unfinished.key.iter().cloned().collect(), change)
+                .invalidate(unfinished.keys.clone(), change)
                 .await
         };
         let mut renew_at = core.clock.now();
@@ -96,14 +108,14 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
             result = write => result,
             never = renewals => never,
         };
-        core.counters.invalidations.add(1);
+        core.counters.invalidations.add(unfinished.keys.len());
         change(if result.is_ok() {
             HoldChange::Release(id)
         } else {
             HoldChange::Settle
         })
         .await;
-        unfinished.key = None;
+        unfinished.keys.clear();
         result
     }
 
@@ -179,15 +191,15 @@ impl<K: Key, V: Send + Sync + 'static> Cache<K, V> {
     }
 }
 
-/// Invalidates the key of an `update` that panicked or was dropped.
+/// Invalidates the keys of an `update` that panicked or was dropped.
 struct Unfinished<'a> {
     keyspace: &'a Keyspace,
-    key: Option<Arc<str>>,
+    keys: Vec<Arc<str>>,
 }
 
 impl Drop for Unfinished<'_> {
     fn drop(&mut self) {
-        if let Some(key) = self.key.take() {
+        for key in self.keys.drain(..) {
             self.keyspace.invalidate_in_background(key);
         }
     }

@@ -3,12 +3,16 @@
 mod budget;
 mod builder;
 mod loan;
+mod questions;
 mod queue;
+mod write;
 
 pub(crate) use budget::{Class, Lane, Outcome, QUERY};
 pub use builder::OriginBuilder;
 pub(crate) use loan::Loan;
+pub(crate) use questions::Questions;
 pub(crate) use queue::{Job, Queue};
+pub(crate) use write::no_room_to_write;
 
 use crate::{
     Event, Result,

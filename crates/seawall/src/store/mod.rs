@@ -26,6 +26,7 @@ pub(crate) use keyspace::{Keyspace, Member, Notice};
 use crate::{
     Event, Settings,
     clock::{Clock, Time},
+    counter::Tally,
     event::Subscribers,
 };
 use foldhash::fast::RandomState;
@@ -56,6 +57,7 @@ pub(crate) struct Store {
     prefix: String,
     log_limit: usize,
     keyspaces: RwLock<HashMap<String, Weak<Keyspace>, RandomState>>,
+    counters: Mutex<Vec<Weak<Tally>>>,
     presence: presence::Presence,
     refilling_until: Mutex<Time>,
 }
@@ -77,6 +79,7 @@ impl Store {
             prefix,
             log_limit,
             keyspaces: RwLock::default(),
+            counters: Mutex::default(),
             presence: presence::Presence::new(),
             refilling_until: Mutex::new(Time::LONG_AGO),
         })
@@ -103,6 +106,20 @@ impl Store {
         self.keyspaces
             .read()
             .values()
+            .filter_map(Weak::upgrade)
+            .collect()
+    }
+
+    pub fn add_counter(&self, counter: &Arc<Tally>) {
+        let mut counters = self.counters.lock();
+        counters.retain(|counter| counter.strong_count() > 0);
+        counters.push(Arc::downgrade(counter));
+    }
+
+    pub fn counters(&self) -> Vec<Arc<Tally>> {
+        self.counters
+            .lock()
+            .iter()
             .filter_map(Weak::upgrade)
             .collect()
     }

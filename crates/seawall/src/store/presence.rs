@@ -42,16 +42,15 @@ impl Presence {
 }
 
 impl Store {
-    /// Those that live caches use, each once.
+    /// Those that live caches and counters use, each once.
     pub fn origins(&self) -> Vec<Origin> {
+        let (keyspaces, counters) = (self.keyspaces(), self.counters());
+        let members = keyspaces.iter().flat_map(|keyspace| keyspace.members());
+        let used = members.map(|member| member.origin().clone());
         let mut origins: Vec<Origin> = Vec::new();
-        for member in self
-            .keyspaces()
-            .iter()
-            .flat_map(|keyspace| keyspace.members())
-        {
-            if !origins.iter().any(|origin| origin.is(member.origin())) {
-                origins.push(member.origin().clone());
+        for origin in used.chain(counters.iter().map(|counter| counter.origin.clone())) {
+            if !origins.iter().any(|known| known.is(&origin)) {
+                origins.push(origin);
             }
         }
         origins

@@ -5,7 +5,7 @@ use crate::{
     shop::{Shop, patient},
 };
 use redis::Value;
-use seawall::{Filter, Invalidation, Mode};
+use seawall::{Filter, Invalidation, Mode, counter::Acknowledge};
 use seawall_rig::{Cluster, Redis, Sentinel, until};
 use std::convert::Infallible;
 
@@ -49,6 +49,13 @@ async fn exercise(pair: &Pair) {
 
     assert_eq!(prices.expire(&1).await, Invalidation::Confirmed);
     prices.fleet_hot_keys().await.unwrap();
+    let counter = pair.writer.wall.counter("likes");
+    let counts = |_| async { Ok::<_, Infallible>(vec![(1, Ok(0))]) };
+    let apply = |_| async { Ok::<_, Infallible>(vec![(1, Ok(1))]) };
+    let counter = counter.acknowledge(Acknowledge::Redis).build(counts, apply);
+    assert_eq!(counter.add(&1u32, 1).await.unwrap(), Some(1));
+    counter.flush().await.unwrap();
+
     assert_eq!(prices.clear().await, Invalidation::Confirmed);
     assert_eq!(prices.set_mode(Mode::Normal).await, Invalidation::Confirmed);
 }
