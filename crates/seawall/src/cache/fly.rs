@@ -23,6 +23,7 @@ use crate::{
     clock::Time,
     flight::{Demand, Joined, Landing},
     key::spell,
+    local::Ticket,
     origin::{Job, Lane, Permit},
     store::{Replace, record::Lease},
 };
@@ -45,6 +46,8 @@ pub(super) enum Plan {
     /// Load into L1 only.
     Direct {
         away: bool,
+        /// That of the look which chose this plan.
+        ticket: Ticket,
     },
     /// Load for those who wait, and store nothing.
     Aside,
@@ -221,7 +224,10 @@ impl<K: Key, V: Send + Sync + 'static> Flight<K, V> {
             return self.land(Err(Error::invalid("this cache loads only in `get_with`")));
         }
         self.plan = match (sight.way, sight.lease(now)) {
-            (Way::Direct { away }, _) => Plan::Direct { away },
+            (Way::Direct { away }, _) => Plan::Direct {
+                away,
+                ticket: sight.ticket,
+            },
             _ if self.demand == Demand::Force => Plan::Claim(Replace::Any),
             (Way::Record { seen, .. }, None) => Plan::Claim(Replace::Seen(seen)),
             (Way::Record { pushes, .. }, Some(lease)) => {
@@ -352,7 +358,7 @@ impl<K: Key, V: Send + Sync + 'static> Job for Flight<K, V> {
     }
 
     fn paced(&self) -> bool {
-        matches!(self.plan, Plan::Direct { away: true })
+        matches!(self.plan, Plan::Direct { away: true, .. })
             || self.core.keyspace.store.is_refilling(self.began)
     }
 

@@ -108,10 +108,12 @@ impl<K: Key, V: Send + Sync + 'static> Core<K, V> {
         let (mut loads, mut claims, mut epoch) =
             (Vec::with_capacity(flights.len()), Vec::new(), None);
         for (flight, tagging) in flights.into_iter().zip(taggings) {
-            let (ticket, redis_key) = (
-                self.local.ticket(&flight.key),
-                self.keyspace.redis_key(&flight.key),
-            );
+            let ticket = match flight.plan {
+                // If Redis has come back since the look, no push would tell of this key's changes.
+                Plan::Direct { away: true, ticket } => ticket,
+                _ => self.local.ticket(&flight.key),
+            };
+            let redis_key = self.keyspace.redis_key(&flight.key);
             let load = Load {
                 flight,
                 redis_key,

@@ -160,3 +160,28 @@ async fn a_slow_load_is_kept_however_many_others_end_meanwhile() {
     slow.finish().await.unwrap();
     assert_eq!(cache.get_local(&0), Some(Some(0.into())));
 }
+
+#[tokio::test]
+async fn a_load_that_was_queued_while_redis_was_away_does_not_enter_l1_once_it_is_back() {
+    let scene = Scene::start().await;
+    let [b] = scene.instances().await;
+    let origin = seawall::Origin::builder("shop")
+        .max_queries(1)
+        .build()
+        .unwrap();
+    let [a] = scene.instances_with(|cache| cache.origin(&origin)).await;
+    let busy = stalled_read(&scene.shop, &a, 1).await;
+    a.cut().await;
+    let read = spawn_read(&a, 2);
+    let is_queued = || async { a.wall.stats().origins.iter().any(|it| it.queued > 0) };
+    seawall_rig::until("the read is queued", is_queued).await;
+    a.heal().await;
+    a.catch_up().await;
+    busy.finish().await.unwrap();
+    scene.advance(Duration::from_millis(100));
+    assert_eq!(price_of(read).await, Some(20));
+
+    scene.shop.set(2, 21);
+    b.invalidate(&2).await;
+    all_read(&[&a], 2, Some(21)).await;
+}
