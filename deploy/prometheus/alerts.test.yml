@@ -118,6 +118,20 @@ tests:
         eval_time: 4m
         exp_samples: [{labels: '{job="bad"}', value: 1}]
 
+  - name: pending increments, unless they are being flushed
+    interval: 1m
+    input_series:
+      - {series: 'seawall_counter_pending{counter="bad"}', values: 5+5x40}
+      - {series: 'seawall_counter_pending{counter="good"}', values: 90x40}
+      - {series: 'seawall_counter_flushes_total{counter="bad"}', values: 7x40}
+      - {series: 'seawall_counter_flushes_total{counter="good"}', values: 0+60x40}
+    alert_rule_test:
+      - {alertname: SeawallCountersNotFlushing, eval_time: 4m, exp_alerts: []}
+    promql_expr_test:
+      - expr: sum without (alertname, alertstate, severity) (ALERTS{alertname="SeawallCountersNotFlushing", alertstate="firing"})
+        eval_time: 7m
+        exp_samples: [{labels: '{counter="bad"}', value: 1}]
+
   - name: a node that one process cannot reach
     interval: 1m
     input_series:

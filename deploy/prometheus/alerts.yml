@@ -101,6 +101,18 @@ groups:
             for a bulk write or a lost connection, and on PostgreSQL watch the disk that the slot
             holds.
 
+      - alert: SeawallCountersNotFlushing
+        expr: |
+          max by (job, counter) (seawall_counter_pending) > 0
+          unless sum by (job, counter) (rate(seawall_counter_flushes_total[2m])) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Increments of {{ $labels.counter }} wait in Redis, and none reach the database.
+          action: >-
+            Read the log for the database's error. Until it is fixed they exist only in Redis, so
+            do not flush or replace it.
+
       - alert: SeawallRedisAway
         expr: min by (job, node) (seawall_redis_up) == 0
         for: 1m

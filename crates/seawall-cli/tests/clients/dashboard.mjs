@@ -103,6 +103,7 @@ async function demo() {
 async function feed() {
   await shows("#notices", /Change feed stalled: it is [\d.]+ s behind/);
   await shows(".legend", /lag [\d.]+ s/);
+  await shows(".legend", "increments 0");
 }
 
 try {

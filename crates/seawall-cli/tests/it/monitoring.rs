@@ -99,14 +99,19 @@ async fn the_alerts_pass_their_tests_and_each_is_tested_and_documented() {
     }
 }
 
-/// A database with a change feed, and what takes the place of `PRODUCT` for it.
+/// A database with a change feed, and `PRODUCT` for it with a counter beside.
 pub async fn followed_products() -> (Postgres, String) {
     let database = Postgres::start().await.unwrap();
-    let table = "CREATE TABLE products (id INT PRIMARY KEY, name TEXT, price INT);
+    let table =
+        "CREATE TABLE products (id INT PRIMARY KEY, name TEXT, price INT, likes INT DEFAULT 0);
         INSERT INTO products VALUES (1, 'tea', 100)";
     database.sql(table).await;
     let origin = format!("{}\"\nfollow = true", database.url());
-    (database, PRODUCT.replace("sqlite://shop.db\"", &origin))
+    let likes = "[counter.likes]\ntable = \"products\"\nkey = \"id\"\ncolumn = \"likes\"\n";
+    (
+        database,
+        PRODUCT.replace("sqlite://shop.db\"", &origin) + likes,
+    )
 }
 
 fn deployed(name: &str) -> String {

@@ -43,6 +43,7 @@
  * @property {Origin[]} origins
  * @property {{address: string, up: boolean, waits: Histogram}[]} redis
  * @property {{address: string, figures: Record<string, number>}[]} servers
+ * @property {{name: string, pending: number, waiting: number}[]} counters
  * @property {{lag: number, stalled: string | null} | null} feed
  */
 

@@ -74,6 +74,9 @@ const PLANS = [
   { title: "Change feed", note: "behind the database", when: (stats) => Boolean(stats.feed), ...TIMES, series: [
     { name: "lag", colour: "purple", value: (t) => t.feedLag },
   ] },
+  { title: "Counters", note: "not yet in the database", when: (stats) => stats.counters.length > 0, ...COUNTS, series: [
+    { name: "increments", colour: "purple", value: (t) => t.increments },
+  ] },
 ];
 
 /** @type {Point[]} */

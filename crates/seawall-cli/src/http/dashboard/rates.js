@@ -136,6 +136,7 @@ export function between(before, now, seconds) {
       queueTime: origins.p99((origin) => origin.waits),
       redisTime: new Change(now.redis, before.redis, "address", seconds).p99((node) => node.waits),
       feedLag: now.feed?.lag ?? NaN,
+      increments: sum(now.counters, (counter) => counter.pending + counter.waiting),
     },
     stats: now,
   };
