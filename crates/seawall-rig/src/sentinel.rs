@@ -55,6 +55,9 @@ impl Sentinel {
             try_until("the sentinels have met", || knows_everyone(sentinel)).await?;
         }
         group.tune("2000").await?;
+        // A new replica gets no writes until its first acknowledgement, up to a second after its
+        // sync. The greetings are writes, so once it has those, it is really following.
+        group.nodes[1].catch_up(&group.nodes[0]).await;
         Ok(group)
     }
 
